@@ -1,0 +1,2 @@
+//! Types that the probes and the daemon share.
+#![no_std]

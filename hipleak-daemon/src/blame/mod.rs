@@ -1,0 +1,1 @@
+//! Unwinds and names stacks.

@@ -1,0 +1,173 @@
+//! The runtimes that hipleak knows, and the things that they hand out.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A GPU runtime library.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+#[value(rename_all = "lower")]
+pub enum Runtime {
+    /// AMD's low-level runtime, libhsa-runtime64
+    Hsa,
+    /// AMD's HIP, libamdhip64
+    Hip,
+    /// The loader, libOpenCL
+    OpenCl,
+    /// NVIDIA's driver library, libcuda
+    Cuda,
+}
+
+impl Runtime {
+    /// Every runtime.
+    pub const ALL: [Self; 4] = [Self::Hsa, Self::Hip, Self::OpenCl, Self::Cuda];
+
+    /// The value of the `runtime` label.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hsa => "hsa",
+            Self::Hip => "hip",
+            Self::OpenCl => "opencl",
+            Self::Cuda => "cuda",
+        }
+    }
+
+    /// The library's name, up to its `.so`.
+    pub fn library_stem(self) -> &'static str {
+        match self {
+            Self::Hsa => "libhsa-runtime64",
+            Self::Hip => "libamdhip64",
+            Self::OpenCl => "libOpenCL",
+            Self::Cuda => "libcuda",
+        }
+    }
+
+    /// The runtime that a SONAME or file name belongs to.
+    ///
+    /// Wheel builders append a hash (`libamdhip64-1a2b3c4d.so`); `libcudart` is another library.
+    pub fn of_library(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|runtime| {
+            name.strip_prefix(runtime.library_stem())
+                .is_some_and(|rest| rest.starts_with(['.', '-']))
+        })
+    }
+}
+
+impl fmt::Display for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// What the probes keep about each object.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kept {
+    /// Nothing: counters are enough, and they are exact at any count.
+    Counts,
+    /// Its references, in the handle table.
+    References,
+    /// Its references and size, in the handle table.
+    Bytes,
+}
+
+macro_rules! resources {
+    ($($variant:ident $name:literal $runtime:ident $kept:ident,)*) => {
+        /// A kind of object that a runtime hands out and expects back.
+        ///
+        /// Resources that one call ends in bulk are neighbours, and so are those that share a free.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[repr(u8)]
+        pub enum Resource {
+            $(#[doc = concat!("`", $name, "`")] #[serde(rename = $name)] $variant,)*
+        }
+
+        impl Resource {
+            /// Every resource, in the order of the kernel's counters.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            const fn row(self) -> (&'static str, Runtime, Kept) {
+                match self {
+                    $(Self::$variant => ($name, Runtime::$runtime, Kept::$kept),)*
+                }
+            }
+        }
+    };
+}
+
+resources! {
+    HsaSignal "hsa_signal" Hsa Counts,
+    HsaQueue "hsa_queue" Hsa Counts,
+    HsaMemory "hsa_memory" Hsa Bytes,
+    HsaRegisteredMemory "hsa_registered_memory" Hsa Bytes,
+    HsaVirtualMemory "hsa_virtual_memory" Hsa Bytes,
+    HsaExecutable "hsa_executable" Hsa Counts,
+    HipStream "hip_stream" Hip Counts,
+    HipDeviceMemory "hip_device_memory" Hip Bytes,
+    HipHostMemory "hip_host_memory" Hip Bytes,
+    HipArray "hip_array" Hip Counts,
+    HipRegisteredMemory "hip_registered_memory" Hip Bytes,
+    HipVirtualMemory "hip_virtual_memory" Hip Bytes,
+    HipEvent "hip_event" Hip Counts,
+    HipGraph "hip_graph" Hip Counts,
+    HipGraphExec "hip_graph_exec" Hip Counts,
+    HipModule "hip_module" Hip Counts,
+    HipLibrary "hip_library" Hip Counts,
+    OpenClEvent "opencl_event" OpenCl References,
+    OpenClMemory "opencl_memory" OpenCl Bytes,
+    OpenClKernel "opencl_kernel" OpenCl References,
+    OpenClProgram "opencl_program" OpenCl References,
+    OpenClQueue "opencl_queue" OpenCl References,
+    OpenClContext "opencl_context" OpenCl References,
+    CudaEvent "cuda_event" Cuda Counts,
+    CudaStream "cuda_stream" Cuda Counts,
+    CudaDeviceMemory "cuda_device_memory" Cuda Bytes,
+    CudaHostMemory "cuda_host_memory" Cuda Bytes,
+    CudaRegisteredMemory "cuda_registered_memory" Cuda Bytes,
+    CudaArray "cuda_array" Cuda Counts,
+    CudaModule "cuda_module" Cuda Counts,
+    CudaVirtualMemory "cuda_virtual_memory" Cuda Bytes,
+    CudaGraph "cuda_graph" Cuda Counts,
+    CudaGraphExec "cuda_graph_exec" Cuda Counts,
+    CudaLibrary "cuda_library" Cuda Counts,
+}
+
+impl Resource {
+    /// The value of the `resource` label.
+    pub const fn name(self) -> &'static str {
+        self.row().0
+    }
+
+    /// The runtime that hands it out.
+    pub const fn runtime(self) -> Runtime {
+        self.row().1
+    }
+
+    /// Whether its objects have a size.
+    pub const fn has_bytes(self) -> bool {
+        matches!(self.row().2, Kept::Bytes)
+    }
+
+    /// Whether counting it needs the kernel's handle table.
+    pub const fn needs_table(self) -> bool {
+        !matches!(self.row().2, Kept::Counts)
+    }
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}

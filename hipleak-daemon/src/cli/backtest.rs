@@ -1,0 +1,1 @@
+//! `hipleak backtest`.

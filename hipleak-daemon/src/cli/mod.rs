@@ -1,0 +1,5 @@
+//! The commands.
+
+pub mod backtest;
+pub mod report;
+pub mod status;

@@ -1,0 +1,1 @@
+//! Finds the runtime libraries that processes map.

@@ -1,0 +1,1 @@
+//! Renders a snapshot: metrics, pages, reports and the terminal.

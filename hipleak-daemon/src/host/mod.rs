@@ -1,0 +1,1 @@
+//! Everything read from `/proc` and `/sys`, behind movable roots.

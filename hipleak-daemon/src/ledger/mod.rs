@@ -1,0 +1,1 @@
+//! Pairs acquires with releases.

@@ -1,0 +1,1 @@
+//! What a library file says about itself.

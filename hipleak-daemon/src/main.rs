@@ -1,0 +1,3 @@
+//! The `hipleak` command.
+
+fn main() {}

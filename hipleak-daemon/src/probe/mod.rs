@@ -1,0 +1,1 @@
+//! Loads, attaches and drains the probes.

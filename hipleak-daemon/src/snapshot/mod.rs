@@ -1,0 +1,29 @@
+//! What the monitor knows at one moment. Readers render it and never change it.
+//!
+//! A [`Process`] is also the JSON of `hipleak report` and what the state folder keeps, so its
+//! fields only ever gain company. Every string in here has been through [`crate::text::printable`].
+
+mod daemon;
+mod process;
+mod resource;
+
+use std::sync::Arc;
+
+pub use daemon::*;
+pub use process::*;
+pub use resource::*;
+use serde::{Deserialize, Serialize};
+
+/// The latest snapshot. Readers clone the `Arc` and let go, so none can delay the monitor.
+pub type Latest = tokio::sync::watch::Receiver<Arc<Snapshot>>;
+
+/// Everything at one moment.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// When it was taken, in Unix seconds.
+    pub taken_at: f64,
+    /// The live traced processes, worst first, up to `--max-processes`.
+    pub processes: Vec<Process>,
+    /// hipleak's own state.
+    pub daemon: Daemon,
+}

@@ -1,0 +1,1 @@
+//! Real GPU runtimes on a null GPU, and the harness that tests hipleak on them.
