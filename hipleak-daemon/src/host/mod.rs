@@ -1,1 +1,64 @@
 //! Everything read from `/proc` and `/sys`, behind movable roots.
+//!
+//! Names and paths are bytes, every read is bounded, and a process that has ended gives
+//! [`io::ErrorKind::NotFound`]. The parsers are pure functions in the public submodules.
+
+pub mod cgroup;
+mod kernel;
+pub mod libraries;
+pub mod maps;
+pub mod process;
+mod read;
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::{fs, io};
+
+pub use kernel::mount_id;
+pub use maps::Mapping;
+pub use process::{ProcessDir, Stat};
+
+/// The machine that hipleak watches. Clones are cheap and share their caches.
+#[derive(Clone, Debug)]
+pub struct Host(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    procfs: PathBuf,
+    sysfs: PathBuf,
+    rootfs: PathBuf,
+    booted_at: OnceLock<f64>,
+}
+
+impl Default for Host {
+    fn default() -> Self {
+        Self::new("/proc".into(), "/sys".into(), "/".into())
+    }
+}
+
+impl Host {
+    /// A host whose `/proc`, `/sys` and `/` are mounted at these places.
+    pub fn new(procfs: PathBuf, sysfs: PathBuf, rootfs: PathBuf) -> Self {
+        Self(Arc::new(Shared {
+            procfs,
+            sysfs,
+            rootfs,
+            booted_at: OnceLock::new(),
+        }))
+    }
+
+    /// The ids of all processes, in ascending order.
+    pub fn pids(&self) -> io::Result<Vec<u32>> {
+        let mut pids = Vec::new();
+        for entry in fs::read_dir(&self.0.procfs)? {
+            pids.extend(read::decimal::<u32>(entry?.file_name().as_encoded_bytes()));
+        }
+        pids.sort_unstable();
+        Ok(pids)
+    }
+
+    /// Opens a process. Fails with `NotFound` if none of its threads is alive.
+    pub fn process(&self, pid: u32) -> io::Result<ProcessDir> {
+        ProcessDir::open(&self.0.procfs, pid)
+    }
+}
