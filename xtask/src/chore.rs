@@ -1,0 +1,93 @@
+//! What the chores share: building with cargo, and becoming root for one command.
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+pub use hipleak_testbed::cache::workspace;
+pub use hipleak_testbed::command::{find, output, run};
+use serde_json::Value;
+
+/// `cargo SUBCOMMAND`, in the workspace.
+pub fn cargo(subcommand: &str) -> Command {
+    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.arg(subcommand).current_dir(workspace());
+    // `cargo run` describes xtask in these. Build scripts that watch them would run again.
+    for (name, _) in std::env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
+}
+
+/// A program that cargo has built.
+pub struct Executable {
+    /// Its target: `hipleak`, or a test's name such as `probes`.
+    pub name: String,
+    pub path: PathBuf,
+    /// The folder of its package, where cargo would run it as a test.
+    pub package_dir: PathBuf,
+    pub is_test: bool,
+}
+
+/// Runs a `cargo build` or `cargo test --no-run`, and lists the programs that it made.
+pub fn executables(cargo: &mut Command) -> Result<Vec<Executable>> {
+    cargo.arg("--message-format=json-render-diagnostics");
+    let messages = output(cargo.stderr(Stdio::inherit()))?;
+    let parse = |line| {
+        let message: Value = serde_json::from_str(line).ok()?;
+        let manifest = PathBuf::from(message["manifest_path"].as_str()?);
+        Some(Executable {
+            name: message["target"]["name"].as_str()?.to_owned(),
+            path: message["executable"].as_str()?.into(),
+            package_dir: manifest.parent()?.to_owned(),
+            is_test: message["profile"]["test"].as_bool()?,
+        })
+    };
+    Ok(messages.lines().filter_map(parse).collect())
+}
+
+/// Builds `hipleak` with more arguments for cargo, such as `--release`, and returns its path.
+pub fn build_hipleak(args: &[&str]) -> Result<PathBuf> {
+    let mut build = cargo("build");
+    build.args([
+        "--locked",
+        "--package",
+        "hipleak-daemon",
+        "--bin",
+        "hipleak",
+    ]);
+    let built = executables(build.args(args))?.pop();
+    Ok(built.context("cargo built no hipleak")?.path)
+}
+
+pub fn is_root() -> bool {
+    // SAFETY: it takes nothing and cannot fail.
+    unsafe { libc::geteuid() == 0 }
+}
+
+/// A command that runs `program` as root: through sudo, unless this is root already.
+///
+/// sudo clears the environment, so `variables` and every `HIPLEAK_*` one go as arguments.
+pub fn as_root(program: impl AsRef<OsStr>, variables: &[(&str, &str)]) -> Result<Command> {
+    let mut command = Command::new(if is_root() { "env" } else { "sudo" });
+    if !is_root() {
+        ensure!(
+            find("sudo").is_some(),
+            "this needs root, and sudo is missing"
+        );
+        command.args(["--", "env"]);
+    }
+    let inherited = std::env::vars_os().filter(|(name, _)| {
+        name.to_string_lossy().starts_with("HIPLEAK_") || name == "CI" || name == "RUST_BACKTRACE"
+    });
+    let given = variables.iter().map(|&(k, v)| (k.into(), v.into()));
+    for (name, value) in inherited.chain(given) {
+        command.arg(OsString::from_iter([&*name, "=".as_ref(), &value]));
+    }
+    command.arg(program);
+    Ok(command)
+}
