@@ -2,6 +2,7 @@
 
 use std::io;
 
+use super::workload::Clues;
 use super::{ProcessDir, read};
 use crate::text::printable;
 
@@ -14,6 +15,20 @@ pub struct Membership<'a> {
     pub path: &'a [u8],
 }
 
+impl Membership<'_> {
+    /// Whether this cgroup v1 hierarchy has a controller, such as `memory` or `name=systemd`.
+    pub fn has(&self, controller: &str) -> bool {
+        (self.controllers.split(|&byte| byte == b',')).any(|name| name == controller.as_bytes())
+    }
+}
+
+/// The cgroup v1 hierarchy with this controller, else the one of cgroup v2.
+pub(super) fn membership_for<'a>(text: &'a [u8], controller: &str) -> Option<Membership<'a>> {
+    parse_memberships(text)
+        .find(|membership| membership.has(controller))
+        .or_else(|| parse_memberships(text).find(|membership| membership.controllers.is_empty()))
+}
+
 /// Parses `/proc/PID/cgroup`.
 pub fn parse_memberships(text: &[u8]) -> impl Iterator<Item = Membership<'_>> {
     read::lines(text).filter_map(|line| {
@@ -23,12 +38,19 @@ pub fn parse_memberships(text: &[u8]) -> impl Iterator<Item = Membership<'_>> {
     })
 }
 
-/// The path in `/proc/PID/cgroup` that says most about the process.
+/// The path in `/proc/PID/cgroup` that says most about the process: one that names a container
+/// or job, else the deepest.
 pub fn most_telling_path(text: &[u8]) -> Option<&[u8]> {
     let depth = |path: &[u8]| path.split(|&byte| byte == b'/').count();
     parse_memberships(text)
         .map(|membership| membership.path)
-        .max_by_key(|path| (depth(path), path.len()))
+        .max_by_key(|path| {
+            (
+                Clues::of_path(path).names_container_or_job(),
+                depth(path),
+                path.len(),
+            )
+        })
 }
 
 impl ProcessDir {

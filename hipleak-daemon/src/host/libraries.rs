@@ -1,7 +1,6 @@
 //! Where the runtimes are usually installed.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
 use std::fs;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
@@ -42,14 +41,13 @@ pub enum Directive<'a> {
 
 /// Parses `ld.so.conf`.
 pub fn parse_loader_config(text: &[u8]) -> Vec<Directive<'_>> {
-    let path = |bytes| Path::new(OsStr::from_bytes(bytes));
     let mut directives = Vec::new();
     for line in read::lines(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text)) {
         let line = read::split(line, "#").map_or(line, |(before, _)| before);
         let mut words = read::words(line);
         match words.next() {
-            Some(b"include") => directives.extend(words.map(path).map(Directive::Include)),
-            Some([b'/', ..]) => directives.push(Directive::Folder(path(line.trim_ascii()))),
+            Some(b"include") => directives.extend(words.map(read::path).map(Directive::Include)),
+            Some([b'/', ..]) => directives.push(Directive::Folder(read::path(line.trim_ascii()))),
             _ => {}
         }
     }
@@ -118,8 +116,7 @@ impl Root<'_> {
     }
 
     fn list(&self, folder: &Path, wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
-        (fs::read_dir(self.outside(folder)).into_iter().flatten())
-            .filter_map(|entry| Some(entry.ok()?.file_name()))
+        read::names(&self.outside(folder))
             .filter(|name| wanted(&name.to_string_lossy()))
             .filter_map(|name| self.canonical(folder, name))
             .collect()

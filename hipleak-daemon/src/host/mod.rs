@@ -4,19 +4,31 @@
 //! [`io::ErrorKind::NotFound`]. The parsers are pure functions in the public submodules.
 
 pub mod cgroup;
+pub mod cgroup_mount;
+pub mod driver;
+pub mod fault;
+mod headroom;
 mod kernel;
+mod kernel_log;
 pub mod libraries;
 pub mod maps;
 pub mod process;
 mod read;
+pub mod signal_pool;
+pub mod usage;
+pub mod workload;
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::{fs, io};
 
+pub use driver::DriverMemory;
+pub use headroom::CgroupHeadroom;
 pub use kernel::mount_id;
+pub use kernel_log::{FaultEvent, KernelLog};
 pub use maps::Mapping;
 pub use process::{ProcessDir, Stat};
+pub use signal_pool::{Budget, PoolScan, ScanError};
 
 /// The machine that hipleak watches. Clones are cheap and share their caches.
 #[derive(Clone, Debug)]
@@ -28,6 +40,7 @@ struct Shared {
     sysfs: PathBuf,
     rootfs: PathBuf,
     booted_at: OnceLock<f64>,
+    cgroup_mount: OnceLock<cgroup_mount::Mount>,
 }
 
 impl Default for Host {
@@ -44,6 +57,7 @@ impl Host {
             sysfs,
             rootfs,
             booted_at: OnceLock::new(),
+            cgroup_mount: OnceLock::new(),
         }))
     }
 

@@ -1,8 +1,10 @@
 //! Bounded reads, and the few shapes of text that kernel files share.
 
-use std::fs::File;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -51,6 +53,18 @@ pub fn file(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
     file_at(CWD, path)
 }
 
+/// A file that holds one number.
+pub fn number(path: impl AsRef<Path>) -> io::Result<u64> {
+    decimal(&file(path)?).ok_or_else(|| malformed("a number"))
+}
+
+/// The names in a folder; none if it cannot be listed.
+pub fn names(folder: &Path) -> impl Iterator<Item = OsString> + use<> {
+    const MAX_ENTRIES: usize = 1 << 16;
+    (fs::read_dir(folder).into_iter().flatten().take(MAX_ENTRIES))
+        .filter_map(|entry| Some(entry.ok()?.file_name()))
+}
+
 /// Visits the lines of a file of any length, without their newlines, in constant memory.
 pub fn each_line(file: File, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
     let (mut reader, mut line) = (BufReader::new(file), Vec::new());
@@ -86,6 +100,30 @@ pub fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 pub fn split<'a>(text: &'a [u8], separator: &str) -> Option<(&'a [u8], &'a [u8])> {
     let at = memchr::memmem::find(text, separator.as_bytes())?;
     Some((&text[..at], &text[at + separator.len()..]))
+}
+
+/// The rest of the line that starts with `key` and a blank.
+pub fn field<'a>(text: &'a [u8], key: &str) -> Option<&'a [u8]> {
+    lines(text)
+        .filter_map(|line| line.strip_prefix(key.as_bytes()))
+        .find(|rest| rest.first().is_some_and(u8::is_ascii_whitespace))
+        .map(<[u8]>::trim_ascii)
+}
+
+/// A field in bytes, whichever unit it is given in.
+pub fn size(text: &[u8], key: &str) -> Option<u64> {
+    let mut words = words(field(text, key)?);
+    let amount: u64 = decimal(words.next()?)?;
+    amount.checked_mul(match words.next() {
+        None => 1,
+        Some(b"kB" | b"KiB") => 1 << 10,
+        Some(b"MiB") => 1 << 20,
+        Some(_) => return None,
+    })
+}
+
+pub fn path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
 }
 
 pub fn decimal<T: FromStr>(text: &[u8]) -> Option<T> {
