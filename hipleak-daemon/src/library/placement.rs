@@ -5,16 +5,12 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use iced_x86::{Decoder, DecoderOptions};
-
 use super::{
     LibraryError, Result,
     elf::{Elf, Exports},
 };
 
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
-/// A longer function is probed at its start, unread.
-const MAX_FUNCTION: u64 = 64 << 10;
 
 /// Where to probe a function. Arguments and stack there are as they were at the call.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,7 +42,7 @@ pub(super) fn within(elf: &Elf, function: &Range<u64>) -> Result<Placement> {
         .ok_or(LibraryError::Damaged("a function is outside the code"))?;
     let head = elf.loaded(function.start, 8)?;
     let skips = head.strip_prefix(&ENDBR64).is_some_and(is_emulated)
-        && never_jumps_to(elf, function, ENDBR64.len() as u64)?;
+        && never_jumps_past_endbr64(elf, function);
     Ok(Placement {
         offset: start + if skips { ENDBR64.len() as u64 } else { 0 },
         export_offset: start,
@@ -64,17 +60,9 @@ fn is_emulated(code: &[u8]) -> bool {
     )
 }
 
-/// Whether all of `function` decodes, and none of it branches to `skipped` bytes past its start.
-fn never_jumps_to(elf: &Elf, function: &Range<u64>, skipped: u64) -> Result<bool> {
-    let size = function.end - function.start;
-    if size <= skipped || size > MAX_FUNCTION {
-        return Ok(false);
-    }
-    let code = elf.loaded(function.start, size)?;
-    let target = function.start + skipped;
-    Ok(
-        Decoder::with_ip(64, &code, function.start, DecoderOptions::NONE)
-            .into_iter()
-            .all(|step| !step.is_invalid() && step.near_branch_target() != target),
-    )
+fn never_jumps_past_endbr64(elf: &Elf, function: &Range<u64>) -> bool {
+    let target = function.start.wrapping_add(ENDBR64.len() as u64);
+    elf.instructions(function).is_some_and(|code| {
+        code.len() > 1 && code.iter().all(|step| step.near_branch_target() != target)
+    })
 }

@@ -49,7 +49,9 @@ fn hip(folder: &TempDir, name: &str, constant: u32) -> PathBuf {
     fs::write(folder.path().join("map"), "hip_7.1 { global: hip*; };").unwrap();
     let store = |register| format!("endbr64; push %rbx; movl ${constant}, ({register}); ret");
     let source = assembly("hipRuntimeGetVersion", &store("%rbx"))
-        + &assembly("hipDriverGetVersion", &store("%r13"));
+        + &assembly("hipDriverGetVersion", &store("%r13"))
+        // Not a store, but its bytes hold two of 7.9.0.
+        + &assembly("decoy", &"movabs $0x0439d92003c70000, %rax;".repeat(2));
     let flags = ["-Wl,-soname,libamdhip64.so.7,--version-script,map"];
     library(folder, name, &source, &flags)
 }

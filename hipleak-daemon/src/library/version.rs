@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use iced_x86::Code;
 use memchr::memmem;
 
 use super::{
@@ -106,7 +107,7 @@ fn hip(elf: &Elf, exports: &Exports, named: Option<Version>) -> Result<Option<Ve
 /// `hipRuntimeGetVersion` and `hipDriverGetVersion` each store `HIP_VERSION` through a pointer.
 /// It is taken if it is the only plausible constant that is stored twice.
 fn hip_constant(elf: &Elf, plausible: impl Fn(Release) -> bool) -> Result<Option<Version>> {
-    const MAX_STORES: usize = 1024;
+    const MAX_STORES: usize = 256;
     let release = |value: u32| (value / 10_000_000, value / 100_000 % 100);
     let mut stores = BTreeMap::new();
     elf.scan(Content::Code, 8, |address, code| {
@@ -117,6 +118,15 @@ fn hip_constant(elf: &Elf, plausible: impl Fn(Release) -> bool) -> Result<Option
             }
         }
     })?;
+    // Most matches are the end of one instruction and the start of the next. A prefix may come first.
+    stores.retain(|&address, _| {
+        let code = elf
+            .function_around(address)
+            .and_then(|f| elf.instructions(&f));
+        code.unwrap_or_default()
+            .iter()
+            .any(|step| step.code() == Code::Mov_rm32_imm32 && address.wrapping_sub(step.ip()) <= 1)
+    });
     let mut values: Vec<u32> = stores.into_values().collect();
     values.sort_unstable();
     let mut repeated = values.chunk_by(u32::eq).filter(|run| run.len() > 1);
@@ -137,18 +147,19 @@ fn stored_constant(code: &[u8]) -> Option<u32> {
     }
 }
 
-/// Most builds of ROCr hold a string such as `ROCR BUILD ID: "1.18.0-local-build-unknown"`.
+/// ROCr holds its build id as a string, quotes included: `"1.18.0-local-build-unknown"`.
 fn hsa_banner(elf: &Elf) -> Result<Option<Version>> {
-    const BANNER: &[u8] = b"ROCR BUILD ID: \"";
-    const TEXT: usize = 24;
-    let mut version = None;
-    let overlap = (BANNER.len() + TEXT) as u64;
-    elf.scan(Content::Constants, overlap, |_, piece| {
-        let text = memmem::find(piece, BANNER).map(|at| &piece[at + BANNER.len()..]);
-        // One that the end of a piece cuts short is whole in the next.
-        if let Some(text) = text {
-            version = Version::parse(&String::from_utf8_lossy(&text[..text.len().min(TEXT)]));
-        }
+    const LONGEST: usize = 24;
+    let mut found = None;
+    elf.scan(Content::Constants, LONGEST as u64, |_, piece| {
+        let banners = memmem::find_iter(piece, b"\"1.").filter_map(|at| {
+            let text = String::from_utf8_lossy(&piece[at + 1..piece.len().min(at + LONGEST)]);
+            let (number, _) = text.split_once('-')?;
+            Version::parse(number).filter(|version| {
+                matches!(version, Version::Exact { build: Some(_), text, .. } if text == number)
+            })
+        });
+        found = found.take().into_iter().chain(banners).next();
     })?;
-    Ok(version)
+    Ok(found)
 }

@@ -3,10 +3,12 @@
 //! The structures are the `object` crate's. Its readers hold whole tables in memory, and those
 //! run to tens of megabytes in a library such as libtorch.
 
+mod frames;
 mod symbols;
 
 use std::{cell::Cell, fmt::Write, fs::File, io, ops::Range, os::unix::fs::FileExt};
 
+use iced_x86::{Decoder, DecoderOptions, Instruction};
 use object::{
     LittleEndian as LE, Pod,
     elf::{self, Dyn64, FileHeader64},
@@ -24,6 +26,8 @@ pub type Section = elf::SectionHeader64<LE>;
 const MAX_READ: u64 = 4 << 20;
 /// Bounds the time that one file can take, whatever its headers claim.
 const MAX_TOTAL: u64 = 256 << 20;
+const MAX_FUNCTION: u64 = 64 << 10;
+/// A whole number of symbols or relocations.
 const CHUNK: u64 = 96 << 10;
 const MAX_STRING: u64 = 4096;
 
@@ -82,6 +86,36 @@ impl<'a> Elf<'a> {
     /// The file offset of the instruction at `address`.
     pub fn code_offset(&self, address: u64) -> Option<u64> {
         Some(self.rest_of_segment(address, elf::PF_X)?.start)
+    }
+
+    /// The address of the instruction at a file offset.
+    pub fn code_address(&self, offset: u64) -> Option<u64> {
+        self.code_segments().find_map(|(range, address)| {
+            address.checked_add(range.contains(&offset).then(|| offset - range.start)?)
+        })
+    }
+
+    /// The file offsets of each executable segment, with its address.
+    pub fn code_segments(&self) -> impl Iterator<Item = (Range<u64>, u64)> {
+        self.segments(elf::PT_LOAD)
+            .filter(|segment| segment.p_flags(LE) & elf::PF_X != 0)
+            .map(|segment| {
+                let (start, size) = segment.file_range(LE);
+                (start..start.saturating_add(size), segment.p_vaddr(LE))
+            })
+    }
+
+    /// The instructions of a function, if it is of a sane size and all of it decodes.
+    pub fn instructions(&self, function: &Range<u64>) -> Option<Vec<Instruction>> {
+        let size = function.end.checked_sub(function.start)?;
+        if size == 0 || size > MAX_FUNCTION {
+            return None;
+        }
+        let code = self.loaded(function.start, size).ok()?;
+        Decoder::with_ip(64, &code, function.start, DecoderOptions::NONE)
+            .into_iter()
+            .map(|step| (!step.is_invalid()).then_some(step))
+            .collect()
     }
 
     fn rest_of_segment(&self, address: u64, flags: u32) -> Option<Range<u64>> {
