@@ -60,8 +60,8 @@ pub fn build_hipleak(args: &[&str]) -> Result<PathBuf> {
         "--bin",
         "hipleak",
     ]);
-    let built = executables(build.args(args))?.pop();
-    Ok(built.context("cargo built no hipleak")?.path)
+    let hipleak = executables(build.args(args))?.pop();
+    Ok(hipleak.context("cargo built no hipleak")?.path)
 }
 
 pub fn is_root() -> bool {

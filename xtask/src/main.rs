@@ -1,19 +1,31 @@
 //! The project's chores. Each is a module with `Args` and `run`.
 
 mod chore;
+mod demo;
+mod ebpf;
 mod setup;
+mod test;
 
 use clap::Parser;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
+    /// Watch hipleak catch a leak in real HIP libraries, with no GPU
+    Demo(demo::Args),
+    /// Set up and run all tests
+    Test(test::Args),
+    /// Rebuild, check or lint the probes
+    Ebpf(ebpf::Args),
     /// Fetch and build all that the tests need, without root
     Setup(setup::Args),
 }
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
+        Task::Demo(args) => demo::run(&args),
+        Task::Test(args) => test::run(&args),
+        Task::Ebpf(args) => ebpf::run(&args),
         Task::Setup(args) => setup::run(&args),
     }
 }

@@ -15,6 +15,8 @@ const KEYRING: &str = "usr/share/keyrings/debian-archive-keyring.gpg";
 /// A Debian release.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Suite {
+    /// Debian 11.
+    Bullseye,
     /// Debian 12.
     Bookworm,
     /// Debian 13.
@@ -28,6 +30,7 @@ pub enum Suite {
 impl Suite {
     fn name(self) -> &'static str {
         match self {
+            Self::Bullseye => "bullseye",
             Self::Bookworm => "bookworm",
             Self::Trixie => "trixie",
             Self::Sid => "sid",
@@ -170,7 +173,7 @@ fn settings(state: &Path) -> String {
 }
 
 /// The mirror that was asked for, else the host's own, else the default that Ubuntu knows of.
-fn mirror() -> Result<String> {
+pub fn mirror() -> Result<String> {
     if let Ok(mirror) = std::env::var("HIPLEAK_DEBIAN_MIRROR") {
         return Ok(mirror);
     }
