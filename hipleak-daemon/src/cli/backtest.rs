@@ -1,1 +1,0 @@
-//! `hipleak backtest`.
