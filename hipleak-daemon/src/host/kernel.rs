@@ -80,3 +80,15 @@ pub fn mount_id(file: &File) -> io::Result<u64> {
     }
     Ok(status.stx_mnt_id)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_containers_default_root_lacks_two_capabilities() {
+        let held = CapabilitySet::CHOWN | CapabilitySet::DAC_OVERRIDE;
+        assert_eq!(missing_from(held), ["CAP_SYS_ADMIN", "CAP_SYS_PTRACE"]);
+        assert!(missing_from(CapabilitySet::all()).is_empty());
+    }
+}

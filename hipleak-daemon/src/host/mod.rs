@@ -15,6 +15,8 @@ pub mod maps;
 pub mod process;
 mod read;
 pub mod signal_pool;
+#[cfg(test)]
+mod tests;
 pub mod usage;
 pub mod workload;
 
