@@ -142,6 +142,7 @@ impl Tools {
         cargo.args(["-Zbuild-std=core", "--target-dir"]);
         cargo.arg(build_dir()).current_dir(probes);
         cargo.env("RUSTC_BOOTSTRAP", "1");
+        cargo.env("RUSTC_WRAPPER", workspace().join("xtask/src/ebpf-rustc.sh"));
         cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
         cargo.env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.library);
         Ok(cargo)
