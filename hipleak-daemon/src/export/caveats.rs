@@ -141,28 +141,31 @@ fn losses(daemon: &Daemon) -> impl Iterator<Item = (Topic, String)> {
     })
 }
 
+/// Most releases have some, so these only name them. A report says what leaks, and the fix.
 fn advisories(processes: &[Process]) -> impl Iterator<Item = (Topic, String)> {
-    let mut affected = BTreeMap::<_, (BTreeSet<u32>, _)>::new();
+    let mut affected = BTreeMap::<_, (BTreeSet<u32>, BTreeSet<&str>)>::new();
     for process in processes {
         for mapped in &process.runtimes {
             for advisory in &mapped.advisories {
-                let key = (mapped.runtime, &mapped.version, &advisory.id);
-                let (pids, _) = affected.entry(key).or_insert((BTreeSet::new(), advisory));
+                let (pids, ids) = affected
+                    .entry((mapped.runtime, &mapped.version))
+                    .or_default();
                 pids.insert(process.pid);
+                ids.insert(&advisory.id);
             }
         }
     }
-    affected.into_iter().map(|(key, (pids, advisory))| {
-        let (runtime, version, _) = key;
-        let words = format!(
-            "{} {version} ({}) may be affected by a known leak. {} Fix: {}",
-            words::runtime(runtime),
-            counted(pids.len() as u64, "process"),
-            sentence(&advisory.summary),
-            sentence(&advisory.fix),
-        );
-        (Topic::Advisory, words)
-    })
+    affected
+        .into_iter()
+        .map(|((runtime, version), (pids, ids))| {
+            let words = format!(
+                "{} {version} ({}) may be affected by {}.",
+                words::runtime(runtime),
+                counted(pids.len() as u64, "process"),
+                Vec::from_iter(ids).join(", "),
+            );
+            (Topic::Advisory, words)
+        })
 }
 
 fn pauses(processes: &[Process]) -> impl Iterator<Item = (Topic, String)> {

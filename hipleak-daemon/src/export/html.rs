@@ -1,5 +1,6 @@
 //! What the daemon's page and the HTML report share.
 
+use super::words;
 use crate::snapshot::State;
 use crate::text;
 
@@ -15,13 +16,14 @@ pub fn escape(text: &str) -> String {
 
 /// Escapes a sentence, and shows what it has between backticks as code.
 pub fn prose(sentence: &str) -> String {
-    let mut html = String::new();
-    let mut rest = sentence;
-    while let [before, code, after] = rest.splitn(3, '`').collect::<Vec<_>>()[..] {
-        html.extend([&escape(before), "<code>", &escape(code), "</code>"]);
-        rest = after;
-    }
-    html + &escape(rest)
+    let piece = |(piece, is_code)| {
+        if is_code {
+            format!("<code>{}</code>", escape(piece))
+        } else {
+            escape(piece)
+        }
+    };
+    words::pieces(sentence).into_iter().map(piece).collect()
 }
 
 pub fn badge(state: State) -> String {

@@ -1,6 +1,7 @@
 //! Renders a snapshot: metrics, pages, reports and the terminal.
 
 mod caveats;
+mod columns;
 #[cfg(test)]
 pub(crate) mod fixtures;
 mod html;
@@ -8,9 +9,11 @@ pub mod metrics;
 mod overview;
 pub mod page;
 mod plot;
+pub mod report;
+pub mod status;
 mod words;
 
-pub use words::workload_name;
+pub use words::{time, workload_name};
 
 /// The version of hipleak.
 const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -3,7 +3,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use crate::catalog::Runtime;
-use crate::snapshot::{Accuracy, Fault, Layer, Limit, Point, ResourceUse, Workload};
+use crate::snapshot::{Accuracy, Fault, Gauge, Layer, Limit, Point, ResourceUse, Workload};
 use crate::text;
 
 /// One name for a process: its own, and the most telling one of what started it.
@@ -31,7 +31,7 @@ pub fn workload_name(comm: &str, workload: &Workload) -> String {
     })
 }
 
-/// The objects or the bytes of a resource.
+/// A level with its trend: a resource's objects or bytes, or a part of the footprint.
 #[derive(Clone, Copy)]
 pub struct Measure<'a> {
     pub level: u64,
@@ -62,6 +62,16 @@ impl<'a> Measure<'a> {
         })
     }
 
+    pub fn gauge(gauge: &'a Gauge, unit: fn(f64) -> String) -> Self {
+        Self {
+            level: gauge.value,
+            growth: gauge.growth_per_second,
+            history: &gauge.history,
+            unit,
+            accuracy: Accuracy::Exact,
+        }
+    }
+
     /// The one to show where there is room for one: bytes, unless only the objects have news.
     pub fn telling(used: &'a ResourceUse) -> Self {
         let objects = Self::objects(used);
@@ -80,10 +90,18 @@ impl<'a> Measure<'a> {
     pub fn rate(self) -> String {
         growth(self.growth, self.unit)
     }
+
+    /// `142,909 (+107/s)`, or the level alone.
+    pub fn level_and_rate(self) -> String {
+        match self.rate() {
+            rate if rate.is_empty() => self.outstanding(),
+            rate => format!("{} ({rate})", self.outstanding()),
+        }
+    }
 }
 
 /// A rise such as `+4,300/s`, or nothing where there is none.
-pub fn growth(per_second: f64, unit: fn(f64) -> String) -> String {
+fn growth(per_second: f64, unit: fn(f64) -> String) -> String {
     match per_second * 3600.0 {
         per_hour if per_hour >= 1.0 => format!("+{}", text::rate(per_second, unit)),
         per_hour if per_hour * 24.0 >= 0.5 => format!("+{}/day", unit(per_hour * 24.0)),
@@ -170,6 +188,20 @@ pub fn time(unix_seconds: f64) -> String {
 /// A phrase as a sentence: it gets a full stop, once.
 pub fn sentence(phrase: &str) -> String {
     format!("{}.", phrase.trim_end().trim_end_matches('.'))
+}
+
+/// Splits a sentence at its pairs of backticks. Each piece comes with whether it is inside one.
+pub fn pieces(mut sentence: &str) -> Vec<(&str, bool)> {
+    let mut pieces = Vec::new();
+    while let [before, code, after] = sentence.splitn(3, '`').collect::<Vec<_>>()[..]
+        && !code.is_empty()
+        && !after.starts_with('`')
+    {
+        pieces.extend([(before, false), (code, true)]);
+        sentence = after;
+    }
+    pieces.push((sentence, false));
+    pieces
 }
 
 #[cfg(test)]
