@@ -1,0 +1,82 @@
+//! The format of a stored file: JSON, inside an envelope that gives its version.
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, ErrorKind, Seek, Write};
+
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+
+use super::folder::Folder;
+use crate::text;
+
+/// Raised when an older hipleak could no longer read what this one writes.
+pub const FORMAT: u32 = 1;
+pub const LARGEST: u64 = 32 << 20;
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    format: u32,
+    content: T,
+}
+
+/// All that any future format is sure to have.
+#[derive(Deserialize)]
+struct Version {
+    format: u32,
+}
+
+/// Why a stored file cannot be used. It reads on from the file's name.
+#[derive(Debug, thiserror::Error)]
+pub enum Unusable {
+    /// It could not be opened or read.
+    #[error("cannot be read: {0}")]
+    Unreadable(#[from] io::Error),
+    /// It is not what hipleak wrote.
+    #[error("is damaged: {0}")]
+    Damaged(String),
+    /// A later hipleak wrote it.
+    #[error(
+        "is in format {0}, from a newer hipleak than this one, which knows format {FORMAT}; \
+         upgrade hipleak or move the file away"
+    )]
+    Newer(u32),
+}
+
+pub fn write(file: &File, content: &impl Serialize) -> io::Result<()> {
+    let mut out = BufWriter::new(file);
+    let format = FORMAT;
+    serde_json::to_writer(&mut out, &Envelope { format, content })?;
+    out.write_all(b"\n")?;
+    out.flush()?;
+    if file.metadata()?.len() > LARGEST {
+        return Err(io::Error::new(ErrorKind::FileTooLarge, too_large()));
+    }
+    Ok(())
+}
+
+pub fn read<T: DeserializeOwned>(folder: &Folder, name: &str) -> Result<T, Unusable> {
+    let mut file = folder.read(name)?;
+    if file.metadata()?.len() > LARGEST {
+        return Err(Unusable::Damaged(too_large()));
+    }
+    let error = match serde_json::from_reader(BufReader::new(&file)) {
+        Ok(Envelope { format, content }) if format <= FORMAT => return Ok(content),
+        Ok(Envelope { format, .. }) => return Err(Unusable::Newer(format)),
+        Err(error) if error.is_io() => return Err(Unusable::Unreadable(error.into())),
+        Err(error) => error,
+    };
+    file.rewind()?;
+    match serde_json::from_reader(BufReader::new(&file)) {
+        Ok(Version { format }) if format > FORMAT => Err(Unusable::Newer(format)),
+        _ => Err(Unusable::Damaged(text::printable(error.to_string()))),
+    }
+}
+
+/// Checks a file whose content is of any shape.
+pub fn check(folder: &Folder, name: &str) -> Result<(), Unusable> {
+    read::<IgnoredAny>(folder, name).map(drop)
+}
+
+fn too_large() -> String {
+    format!("it is larger than {}", text::bytes(LARGEST as f64))
+}
