@@ -1,19 +1,21 @@
 //! The `tls_server_config` section, and the handshake that it asks for.
 
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::danger::ClientCertVerifier;
-use rustls::server::{NoServerSessionStorage, ParsedCertificate, WebPkiClientVerifier};
+use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::{RootCertStore, ServerConfig, version};
 use serde::Deserialize;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
+use webpki::EndEntityCert;
 
 use super::config::read_text;
 use crate::text::printable;
@@ -125,8 +127,9 @@ impl TlsSection {
             );
             for name in names {
                 ensure!(
-                    ServerName::try_from(name.as_str()).is_ok(),
-                    "client_allowed_sans: `{}` is not supported. Use a DNS name or an IP address",
+                    name.contains(':') || !name.contains('@'),
+                    "client_allowed_sans: e-mail addresses such as `{}` are not supported. \
+                     Use a DNS name, an IP address or a URI",
                     printable(name)
                 );
             }
@@ -165,11 +168,17 @@ impl Tls {
     }
 }
 
+/// Names match exactly, as in the toolkit: a wildcard certificate is not one for every scraper.
 fn is_for(certificate: &CertificateDer, name: &str) -> bool {
-    match (ParsedCertificate::try_from(certificate), name.try_into()) {
-        (Ok(parsed), Ok(name)) => rustls::client::verify_server_name(&parsed, &name).is_ok(),
-        _ => false,
-    }
+    EndEntityCert::try_from(certificate).is_ok_and(|certificate| match name.parse::<IpAddr>() {
+        Ok(address) => certificate
+            .verify_is_valid_for_subject_name(&address.into())
+            .is_ok(),
+        Err(_) => certificate
+            .valid_dns_names()
+            .chain(certificate.valid_uri_names())
+            .any(|own| own == name),
+    })
 }
 
 /// Parses PEM text that is given either in place as `NAME`, or as `NAME_file`.
