@@ -182,9 +182,11 @@ tests:
   - name: what a runtime version causes is one notice for the fleet
     interval: 1m
     input_series:
-      - series: hipleak_advisory_info{job="hipleak",instance="gpu1",pid="7",comm="a",runtime="hip",version="7.1.0",advisory="some-leak"}
+      - series: hipleak_advisory_info{job="hipleak",instance="gpu1",pid="7",comm="a",runtime="hip",version="7.1.0",advisory="hip-event-signal-leak"}
         values: 1x20
-      - series: hipleak_advisory_info{job="hipleak",instance="gpu2",pid="8",comm="b",runtime="hip",version="7.1.0",advisory="some-leak"}
+      - series: hipleak_advisory_info{job="hipleak",instance="gpu2",pid="8",comm="b",runtime="hip",version="7.1.0",advisory="hip-event-signal-leak"}
+        values: 1x20
+      - series: hipleak_advisory_info{job="hipleak",instance="gpu2",pid="8",comm="b",runtime="hip",version="7.1.0",advisory="hip-ipc-memory-leak"}
         values: 1x20
       - series: hipleak_disabled_resource_info{job="hipleak",instance="gpu1",resource="hip_graph",version="7.1.0"}
         values: 1x20
@@ -194,11 +196,11 @@ tests:
       - eval_time: 15m
         alertname: HipleakKnownLeakyRuntime
         exp_alerts:
-          - exp_labels: {severity: info, job: hipleak, runtime: hip, version: 7.1.0, advisory: some-leak}
+          - exp_labels: {severity: info, job: hipleak, runtime: hip, version: 7.1.0, advisory: hip-event-signal-leak}
             exp_annotations:
               summary: A runtime version with a publicly reported leak is in use.
               description: >-
-                hip 7.1.0 may be affected by some-leak. Processes that use it: 2.
+                hip 7.1.0 may be affected by hip-event-signal-leak. Processes that use it: 2.
                 `hipleak report PID` gives the fix for each.
       - eval_time: 15m
         alertname: HipleakResourceNotCounted

@@ -103,9 +103,13 @@ groups:
           summary: The kernel killed a GPU process for lack of memory.
           description: *ended-process
 
-      # One alert for the fleet, as one upgrade answers it.
+      # One alert for the fleet, as one upgrade answers it. Nearly every release has some advisory,
+      # so this names only those that ordinary programs run into.
       - alert: HipleakKnownLeakyRuntime
-        expr: count by (job, runtime, version, advisory) (hipleak_advisory_info)
+        expr: |
+          count by (job, runtime, version, advisory) (
+            hipleak_advisory_info{advisory=~"hip-event-signal-leak|hip-memcpy-signal-leak"}
+          )
         for: 15m
         keep_firing_for: 1h
         labels:
