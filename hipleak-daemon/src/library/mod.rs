@@ -6,6 +6,7 @@
 mod advisories;
 pub(crate) mod elf;
 mod placement;
+mod tables;
 #[cfg(test)]
 pub(crate) mod tests;
 mod version;
@@ -71,7 +72,10 @@ impl Inspection {
         let elf = Elf::parse(file)?;
         let exports = Exports::read(&elf)?;
         let version = Version::find(&elf, &exports, &file_name(path), runtime)?;
-        let placements = placement::of_exports(&elf, &exports)?;
+        let mut placements = placement::of_exports(&elf, &exports)?;
+        if runtime == Runtime::Hsa {
+            tables::move_signal_probes(&elf, &exports, &mut placements);
+        }
         Ok(Self {
             version: version.to_string(),
             build_id: elf.build_id(),
@@ -81,6 +85,8 @@ impl Inspection {
     }
 
     /// Where to probe those of `symbols` that the library defines.
+    ///
+    /// `hsa_signal_create` is left out where the probe of `hsa_amd_signal_create` sees its calls.
     pub fn placements(&self, symbols: &[&str]) -> BTreeMap<String, Placement> {
         symbols
             .iter()

@@ -19,13 +19,13 @@ pub(crate) fn compile(folder: &TempDir, name: &str, source: &str, flags: &[&str]
     output
 }
 
-fn library(folder: &TempDir, name: &str, source: &str, flags: &[&str]) -> PathBuf {
+pub(super) fn library(folder: &TempDir, name: &str, source: &str, flags: &[&str]) -> PathBuf {
     let flags = [&["-shared", "-fPIC", "-s"], flags].concat();
     compile(folder, name, source, &flags)
 }
 
 /// C that defines a function by its instructions.
-fn assembly(name: &str, body: &str) -> String {
+pub(super) fn assembly(name: &str, body: &str) -> String {
     format!(
         r#"asm(".text; .globl {name}; .type {name}, @function; {name}: .cfi_startproc; {body};"
                ".cfi_endproc; .size {name}, .-{name}");"#
@@ -36,7 +36,7 @@ fn identified(path: &Path) -> Result<Option<Runtime>> {
     identify(&File::open(path).unwrap(), path)
 }
 
-fn inspect(path: &Path, runtime: Runtime) -> Result<Inspection> {
+pub(super) fn inspect(path: &Path, runtime: Runtime) -> Result<Inspection> {
     Inspection::read(&File::open(path).unwrap(), path, runtime)
 }
 

@@ -1,0 +1,142 @@
+//! Works out which function addresses a stretch of code without branches stores, and where.
+//!
+//! It follows the few instructions that compilers move pointers with. Any other makes whatever it
+//! writes unknown.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Range,
+};
+
+use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
+
+/// Shorter rows are not API tables.
+const MIN_TABLE: usize = 16;
+
+/// Functions by their distance in bytes from the first.
+pub type Table = BTreeMap<u64, u64>;
+/// The low and high eight bytes of a register or a place in memory, where known.
+type Value = [Option<u64>; 2];
+/// A base register and a displacement; or no register and an address.
+type Place = (Register, u64);
+
+/// The rows of neighbouring pointers into `code` that `stretch` leaves in memory. `pointers` are
+/// those that the loader has set by then.
+pub fn tables(
+    stretch: &[Instruction],
+    pointers: &BTreeMap<u64, u64>,
+    code: &Range<u64>,
+) -> Vec<Table> {
+    let mut machine = Machine {
+        pointers,
+        registers: HashMap::new(),
+        memory: BTreeMap::new(),
+        effects: InstructionInfoFactory::new(),
+    };
+    for step in stretch {
+        machine.run(step);
+    }
+    let mut stored: Vec<_> = machine.memory.into_iter().collect();
+    stored.retain(|(_, value)| code.contains(value));
+    // A table may leave one slot for later. Between two tables lies a version, which is longer.
+    stored
+        .chunk_by(|(a, _), (b, _)| [next(*a), next(next(*a))].contains(b))
+        .filter(|row| row.len() >= MIN_TABLE)
+        .map(|row| {
+            let ((_, first), _) = row[0];
+            row.iter()
+                .map(|&((_, at), function)| (at.wrapping_sub(first), function))
+                .collect()
+        })
+        .collect()
+}
+
+struct Machine<'a> {
+    pointers: &'a BTreeMap<u64, u64>,
+    registers: HashMap<Register, Value>,
+    memory: BTreeMap<Place, u64>,
+    effects: InstructionInfoFactory,
+}
+
+impl Machine<'_> {
+    fn run(&mut self, step: &Instruction) {
+        let ([old, _], [low, high]) = (self.operand(step, 0), self.operand(step, 1));
+        let into_register = step.op0_kind() == OpKind::Register;
+        let result = match step.mnemonic() {
+            Mnemonic::Lea if step.is_ip_rel_memory_operand() => {
+                [Some(step.ip_rel_memory_address()), None]
+            }
+            Mnemonic::Mov | Mnemonic::Movq => [low, None],
+            Mnemonic::Movaps | Mnemonic::Movups | Mnemonic::Movdqa | Mnemonic::Movdqu => {
+                [low, high]
+            }
+            Mnemonic::Movhps | Mnemonic::Movlhps | Mnemonic::Punpcklqdq if into_register => {
+                [old, low]
+            }
+            _ => [None; 2],
+        };
+        self.forget_what_it_writes(step);
+        if into_register && result != [None; 2] {
+            self.registers.insert(step.op0_register(), result);
+        } else if let Some(place) = place(step) {
+            let halves = [place, next(place)].into_iter().zip(result);
+            self.memory
+                .extend(halves.filter_map(|(place, half)| Some((place, half?))));
+        }
+    }
+
+    /// An operand of less than eight bytes holds no pointer.
+    fn operand(&self, step: &Instruction, index: u32) -> Value {
+        let load = |place: Place| {
+            let by_loader = || {
+                self.pointers
+                    .get(&place.1)
+                    .filter(|_| place.0 == Register::None)
+            };
+            self.memory.get(&place).or_else(by_loader).copied()
+        };
+        match step.op_kind(index) {
+            OpKind::Register => self.registers.get(&step.op_register(index)).copied(),
+            OpKind::Memory if step.memory_size().size() >= 8 => {
+                place(step).map(|place| [load(place), load(next(place))])
+            }
+            _ => None,
+        }
+        .unwrap_or_default()
+    }
+
+    fn forget_what_it_writes(&mut self, step: &Instruction) {
+        let writes = |access| !matches!(access, OpAccess::Read | OpAccess::CondRead);
+        let effects = self.effects.info(step);
+        for used in effects.used_memory().iter().filter(|m| writes(m.access())) {
+            let size = used.memory_size().size() as u64;
+            let last = used.displacement().wrapping_add(size).wrapping_sub(1);
+            // A pointer that begins up to seven bytes earlier is overwritten too.
+            for back in 0..size + 7 {
+                self.memory.remove(&(used.base(), last.wrapping_sub(back)));
+            }
+        }
+        for used in effects
+            .used_registers()
+            .iter()
+            .filter(|r| writes(r.access()))
+        {
+            let full = used.register().full_register();
+            self.registers
+                .retain(|known, _| known.full_register() != full);
+            self.memory.retain(|(base, _), _| *base != full);
+        }
+    }
+}
+
+fn place(step: &Instruction) -> Option<Place> {
+    if step.is_ip_rel_memory_operand() {
+        return Some((Register::None, step.ip_rel_memory_address()));
+    }
+    (step.memory_base().is_gpr64() && step.memory_index() == Register::None)
+        .then(|| (step.memory_base(), step.memory_displacement64()))
+}
+
+fn next((base, displacement): Place) -> Place {
+    (base, displacement.wrapping_add(8))
+}
