@@ -82,16 +82,25 @@ fn parse_yaml(text: &str) -> anyhow::Result<Document> {
         text.matches(['[', '{', '*']).count() <= MAX_STRUCTURES,
         "it has more than {MAX_STRUCTURES} brackets and aliases. Check that it is the right file"
     );
-    let explain = |error: serde_norway::Error| {
-        let error = crate::text::printable(error.to_string())
-            .replace("unknown field", "unsupported key")
-            .replace("unknown variant", "unsupported value");
-        anyhow!("{error}. Correct or remove it")
-    };
+    let explain = |error| explain_yaml(&error);
     // Only an untyped pass notices a user who is listed twice; only a typed one knows the lines.
     let document: Option<Document> = serde_norway::from_str(text).map_err(explain)?;
     serde_norway::from_str::<serde_norway::Value>(text).map_err(explain)?;
     Ok(document.unwrap_or_default())
+}
+
+fn explain_yaml(error: &serde_norway::Error) -> anyhow::Error {
+    let mut message = crate::text::printable(error.to_string());
+    // Text in the wrong place may be a key or a password, which must not reach the log.
+    if let Some((before, quoted)) = message.split_once("invalid type: string \"")
+        && let Some((_, after)) = quoted.rsplit_once("\", expected")
+    {
+        message = format!("{before}found text, expected{after}");
+    }
+    let message = message
+        .replace("unknown field", "unsupported key")
+        .replace("unknown variant", "unsupported value");
+    anyhow!("{message}. Correct or remove it")
 }
 
 /// Reads a small text file, without its byte order mark.

@@ -43,7 +43,10 @@ fn mistakes_are_named() {
     for (text, cause) in [
         (users("prom: hunter2"), "`prom` is not a bcrypt hash"),
         (users("prom:"), "`prom` is not a bcrypt hash"),
-        (users(&format!("prom:{hash}")), "expected a map"),
+        (
+            users("prom:hunter2"),
+            "found text, expected a map at line 2",
+        ),
         (users(&format!("a:b: {hash}")), "cannot hold a colon"),
         (users(&format!("a: {hash}\n  a: {hash}")), "duplicate"),
         (users(&format!("a: $2y$31{}", &hash[6..])), "cost 31"),
