@@ -2,11 +2,15 @@
 
 use std::fmt;
 
-use cpp_demangle::{DemangleOptions, Symbol};
+use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 
 use crate::text;
 
 const MAX_NAME: usize = 200;
+/// The parser backtracks, and its time doubles with each nested template. At its default depth,
+/// 100 bytes can take seconds. A symbol past either limit is shown as it is.
+const MAX_DEPTH: u32 = 48;
+const MAX_MANGLED: usize = 1024;
 
 /// The name without parameters or return type, cut to 200 bytes with `...` after it.
 pub fn readable(symbol: &[u8]) -> String {
@@ -14,7 +18,9 @@ pub fn readable(symbol: &[u8]) -> String {
     let options = DemangleOptions::new().no_params().no_return_type();
     // The demangler also takes bare types, and would turn a C function `f` into `float`.
     let demangled = symbol.starts_with(b"_Z")
-        && Symbol::new(symbol).is_ok_and(|s| s.structured_demangle(&mut name, &options).is_ok());
+        && symbol.len() <= MAX_MANGLED
+        && Symbol::new_with_options(symbol, &ParseOptions::default().recursion_limit(MAX_DEPTH))
+            .is_ok_and(|s| s.structured_demangle(&mut name, &options).is_ok());
     let mut name = if demangled || name.is_full() {
         text::printable(name.0)
     } else {
@@ -66,12 +72,18 @@ mod tests {
     }
 
     #[test]
+    fn nesting_that_would_take_seconds_to_parse_is_left_mangled() {
+        let symbol = format!("_Z1f{}i{}", "SaI".repeat(20), "E".repeat(20));
+        assert_eq!(readable(symbol.as_bytes()), symbol);
+    }
+
+    #[test]
     fn names_that_are_long_deep_or_explosive_are_cut() {
         // Each template argument is a pair of the one before.
         let doubling = ('1'..='9').chain('A'..='Y');
         let doubling = doubling.map(|n| format!("S0_IS{n}_S{n}_E"));
         let doubling = format!("_Z1fI1pIiiE{}Evv", doubling.collect::<Vec<_>>().concat());
-        let deep = format!("_Z1f{}i", "P".repeat(4000));
+        let deep = format!("_Z1f{}i", "P".repeat(900));
         for symbol in [doubling, deep, "\u{e9}".repeat(2000)] {
             let name = readable(symbol.as_bytes());
             assert!(
