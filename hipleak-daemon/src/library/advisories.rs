@@ -79,7 +79,7 @@ pub(super) const HIP: &[KnownLeak] = &[
         releases: (7, 0)..=(7, 2),
         builds: &[],
         leak: "device memory that outlives hipFree once it has been shared through an IPC handle",
-        fix: "Set HSA_ENABLE_IPC_MODE_LEGACY=1.",
+        fix: "Try HSA_ENABLE_IPC_MODE_LEGACY=1, which breaks IPC altogether on some systems.",
         reference: "https://github.com/ROCm/hip/issues/3886",
     },
     KnownLeak {

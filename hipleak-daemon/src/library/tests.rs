@@ -1,5 +1,6 @@
 use std::{fs, path::PathBuf, process::Command};
 
+use hipleak_testbed::Release;
 use tempfile::TempDir;
 
 use super::*;
@@ -144,6 +145,32 @@ fn advisories_follow_the_release_and_the_build() {
     }
     let hsa = advisories::matching(Runtime::Hsa, &Version::parse("7.1.0").unwrap());
     assert_eq!(hsa, []);
+}
+
+#[test]
+fn the_manual_lists_every_advisory() {
+    let manual = include_str!("../../../docs/advisories.md");
+    for known in advisories::HIP {
+        let listed = |row: &str| row.contains(known.id) && row.contains(known.reference);
+        assert!(manual.lines().any(listed), "{}", known.reference);
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm unpacked; run cargo xtask test"]
+fn a_real_hip_tells_its_version_without_its_name() {
+    let path = Release::selected().unwrap().install().unwrap().hip;
+    let real_name = file_name(&fs::canonicalize(&path).unwrap());
+    let file = File::open(path).unwrap();
+    let nameless = Path::new("copy.so");
+    assert_eq!(identify(&file, nameless).unwrap(), Some(Runtime::Hip));
+    let version = Inspection::read(&file, nameless, Runtime::Hip)
+        .unwrap()
+        .version;
+    assert_eq!(
+        real_name.split('-').next().unwrap(),
+        format!("libamdhip64.so.{version}")
+    );
 }
 
 #[test]

@@ -1,5 +1,10 @@
-use std::{fmt::Write, fs, path::PathBuf};
+use std::{
+    fmt::Write,
+    fs::{self, File},
+    path::{Path, PathBuf},
+};
 
+use hipleak_testbed::{Rocm, command, field};
 use tempfile::TempDir;
 
 use super::*;
@@ -60,7 +65,7 @@ fn rocr(folder: &TempDir, filling: &str, (from, to): (&str, &str)) -> PathBuf {
     )
 }
 
-fn placements(path: &std::path::Path) -> BTreeMap<String, Placement> {
+fn placements(path: &Path) -> BTreeMap<String, Placement> {
     let inspection = inspect(path, Runtime::Hsa).unwrap();
     inspection.placements(&[CREATE, AMD_CREATE, DESTROY])
 }
@@ -129,4 +134,18 @@ fn damage_causes_no_panic_and_never_moves_only_some() {
         }
     }
     assert_eq!(outcomes, BTreeSet::from([0, 2]));
+}
+
+#[test]
+#[ignore = "needs ROCm unpacked; run cargo xtask test"]
+fn the_functions_found_are_those_in_a_running_rocrs_tables() {
+    let rocm = Rocm::selected();
+    let live = command::output(&mut rocm.command("signal-tables")).unwrap();
+    let (found, file) = (placements(&rocm.hsa()), File::open(rocm.hsa()).unwrap());
+    let elf = Elf::parse(&file).unwrap();
+    assert_eq!(found.keys().collect::<Vec<_>>(), [AMD_CREATE, DESTROY]);
+    for (name, placement) in found {
+        let start = elf.code_offset(field(&live, &name)).unwrap();
+        assert!([start, start + 4].contains(&placement.offset), "{name}");
+    }
 }
