@@ -1,4 +1,5 @@
 use std::collections::BTreeSet;
+use std::io::{Seek, Write};
 
 use super::*;
 use crate::export::fixtures;
@@ -52,4 +53,61 @@ fn a_hostile_name_stays_inside_its_label() {
     let mut snapshot = fixtures::troubled_host();
     snapshot.processes[0].comm = "a\"} 1\nb\\".into();
     assert!(scrape(&snapshot).contains(r#"{pid="48211",comm="a\"} 1\nb\\"} 0"#));
+}
+
+#[test]
+fn the_manual_lists_every_metric_with_its_type_and_labels() {
+    let scrape = scrape(&fixtures::troubled_host());
+    let manual = include_str!("../../../../docs/metrics.md");
+    let rows: BTreeSet<_> = (manual
+        .lines()
+        .filter(|line| line.starts_with("| `hipleak_")))
+    .map(|row| {
+        let row = row.replace('`', "");
+        let cells: Vec<_> = row.split('|').map(str::trim).collect();
+        let labels = (cells[3]
+            .replace('R', "P, resource")
+            .replace('P', "pid, comm"))
+        .replace('W', "unit, container, pod, namespace, hpc_job");
+        format!("{} {} {labels}", cells[1], cells[2])
+    })
+    .collect();
+    let families: BTreeSet<_> = (scrape.split("# TYPE ").skip(1))
+        .map(|family| {
+            let (name_and_type, samples) = family.split_once('\n').unwrap();
+            let before_values = samples.lines().next().unwrap().rsplit("=\"").skip(1);
+            let mut labels: Vec<_> = before_values
+                .filter_map(|text| text.rsplit(['{', ',']).next())
+                .collect();
+            labels.reverse();
+            format!("{name_and_type} {}", labels.join(", "))
+        })
+        .collect();
+    let differences: Vec<_> = rows.symmetric_difference(&families).collect();
+    assert!(differences.is_empty(), "{differences:#?}");
+
+    let source = concat!(include_str!("process.rs"), include_str!("daemon.rs"));
+    let written = source.matches("\"hipleak_").count();
+    assert_eq!(families.len(), written, "the fixture lacks a metric");
+}
+
+#[test]
+#[ignore = "needs promtool; run cargo xtask test"]
+fn promtool_accepts_any_scrape() {
+    for snapshot in [
+        fixtures::troubled_host(),
+        fixtures::hostile_host(),
+        Snapshot::default(),
+    ] {
+        let mut input = tempfile::tempfile().unwrap();
+        input.write_all(&render(&snapshot)).unwrap();
+        input.rewind().unwrap();
+        let mut promtool = hipleak_testbed::tools::promtool().unwrap();
+        let checked = promtool
+            .args(["check", "metrics"])
+            .stdin(input)
+            .output()
+            .unwrap();
+        assert!(checked.status.success(), "{checked:?}");
+    }
 }

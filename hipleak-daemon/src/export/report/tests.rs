@@ -108,3 +108,16 @@ fn no_sentence_gets_markup_into_markdown() {
         assert!(!outside.contains(markup), "{sentence:?} gave {markdown:?}");
     }
 }
+
+#[test]
+fn the_manual_names_every_json_field() {
+    let manual = include_str!("../../../../docs/reports.md");
+    let mut process = fixtures::leaker();
+    process.faults.clear();
+    let json = render(&process, Format::Json);
+    let fields = json.lines().filter_map(|line| line.split_once("\":"));
+    for (field, _) in fields {
+        let field = field.trim_start_matches([' ', '"']);
+        assert!(manual.contains(&format!("`{field}`")), "{field} is missing");
+    }
+}
