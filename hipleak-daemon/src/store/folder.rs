@@ -15,6 +15,16 @@ use rustix::process::geteuid;
 
 use super::names;
 
+/// The kernel lets go of it when the daemon dies, so none is ever stale.
+pub struct Lock(File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough while a forked child still has the descriptor.
+        drop(self.0.unlock());
+    }
+}
+
 pub struct Folder {
     descriptor: OwnedFd,
     group: Option<u32>,
@@ -30,22 +40,26 @@ impl Folder {
         })
     }
 
-    /// Opens it as a writer, making it if need be, and closes it to all but `group`.
+    /// Opens it as the one holder of `lock`, making it if need be, and closes it to all but `group`.
     ///
     /// A folder that is another user's or holds other things, such as `/tmp`, keeps its mode.
-    pub fn create(path: &Path, group: Option<u32>) -> io::Result<Self> {
+    pub fn claim(path: &Path, group: Option<u32>, lock: &str) -> io::Result<(Self, Lock)> {
         fs::create_dir_all(path)?;
         let folder = Self {
             group,
             ..Self::open(path)?
         };
+        let lock = folder.lock(lock)?;
         let itself = path_of(&folder.descriptor);
         if fs::metadata(&itself)?.uid() == geteuid().as_raw()
-            && folder.names()?.iter().all(|name| names::is_ours(name))
+            && folder
+                .names()?
+                .iter()
+                .all(|name| names::is_ours(name) || name == "lost+found")
         {
             folder.guard(&itself, 0o700, 0o750)?;
         }
-        Ok(folder)
+        Ok((folder, lock))
     }
 
     /// A path to an entry. It fits a socket address, however long the folder's own path is.
@@ -65,7 +79,7 @@ impl Folder {
     }
 
     /// Keeps other daemons from locking `name` for as long as the result lives.
-    pub fn lock(&self, name: &str) -> io::Result<File> {
+    fn lock(&self, name: &str) -> io::Result<Lock> {
         let file = self.plain_file(name, OFlags::RDONLY | OFlags::CREATE)?;
         file.try_lock().map_err(|error| match error {
             fs::TryLockError::Error(error) => error,
@@ -74,7 +88,16 @@ impl Folder {
                 "another hipleak is using this state folder; give each its own --state-dir",
             ),
         })?;
-        Ok(file)
+        Ok(Lock(file))
+    }
+
+    /// Gives a file from an earlier run the group of this one.
+    pub fn guard_again(&self, file: &File) -> io::Result<()> {
+        let found = file.metadata()?;
+        if found.uid() == geteuid().as_raw() && found.nlink() == 1 {
+            self.guard(&path_of(file), 0o600, 0o640)?;
+        }
+        Ok(())
     }
 
     /// Replaces a file in one step, and returns its size. The caller holds the store's lock.

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use super::file::{self, Unusable};
-use super::folder::Folder;
+use super::folder::{Folder, Lock};
 use super::names;
 use super::trouble::{Kind, Trouble};
 use crate::snapshot::{Process, State};
@@ -41,15 +41,15 @@ pub struct Shelf {
     reports: BTreeMap<String, Kept>,
     /// Files that a newer hipleak wrote. They are never changed.
     newer: Vec<String>,
-    _lock: File,
+    _lock: Lock,
 }
 
 impl Shelf {
     /// Takes the folder's lock, and surveys what is there.
     pub fn claim(path: &Path, group: Option<u32>, trouble: &Trouble) -> io::Result<Self> {
-        let folder = Folder::create(path, group)?;
+        let (folder, lock) = Folder::claim(path, group, names::STORE_LOCK)?;
         let mut shelf = Self {
-            _lock: folder.lock(names::STORE_LOCK)?,
+            _lock: lock,
             folder,
             reports: BTreeMap::new(),
             newer: Vec::new(),
@@ -75,8 +75,10 @@ impl Shelf {
             file::check(&self.folder, name)?;
         } else if names::pid_of_report(name).is_some() {
             let worth = worth(&file::read(&self.folder, name)?);
-            let size = self.folder.read(name)?.metadata()?.len();
+            let file = self.folder.read(name)?;
+            let size = file.metadata()?.len();
             self.reports.insert(name.to_owned(), Kept { worth, size });
+            self.folder.guard_again(&file)?;
         }
         Ok(())
     }

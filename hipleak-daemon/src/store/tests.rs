@@ -181,11 +181,12 @@ fn a_folder_that_cannot_be_made_is_tried_again() {
 }
 
 #[test]
-fn a_second_daemon_writes_nothing() {
+fn a_second_daemon_changes_nothing() {
     let dir = tempfile::tempdir().unwrap();
-    let _first = Store::open(dir.path(), None);
+    let _first = Store::open(dir.path(), Some(rustix::process::getegid().as_raw()));
     let failures = session(dir.path(), |second| second.keep_report(fixtures::leaker()));
     assert_eq!((failures, stored_pids(dir.path())), (2, vec![]));
+    assert_eq!(mode(dir.path()), 0o750);
 }
 
 #[test]
@@ -198,6 +199,17 @@ fn only_the_owner_and_the_group_can_read() {
         let history = dir.path().join(names::HISTORY);
         assert_eq!([mode(dir.path()), mode(&history)], modes);
     }
+}
+
+#[test]
+fn old_reports_follow_a_change_of_group() {
+    let dir = tempfile::tempdir().unwrap();
+    let report = dir.path().join(names::report(1, 0.0));
+    Store::open(dir.path(), None).keep_report(small(1, State::Leaking));
+    Store::open(dir.path(), Some(rustix::process::getegid().as_raw()));
+    assert_eq!(mode(&report), 0o640);
+    Store::open(dir.path(), None);
+    assert_eq!(mode(&report), 0o600);
 }
 
 #[test]

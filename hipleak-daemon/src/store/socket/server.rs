@@ -1,6 +1,5 @@
 //! The daemon's end of the socket.
 
-use std::fs::File;
 use std::io;
 use std::os::unix::net;
 use std::path::Path;
@@ -16,7 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Header, Request, unconnected};
 use crate::snapshot::Latest;
-use crate::store::folder::Folder;
+use crate::store::folder::{Folder, Lock};
 use crate::store::names;
 
 /// More wait their turn. Each one served keeps a snapshot alive.
@@ -50,7 +49,7 @@ pub fn serve(
 /// The right to the socket's name.
 struct Claim {
     folder: Folder,
-    _lock: File,
+    _lock: Lock,
 }
 
 impl Drop for Claim {
@@ -61,9 +60,9 @@ impl Drop for Claim {
 }
 
 fn bind(dir: &Path, group: Option<u32>) -> io::Result<(net::UnixListener, Claim)> {
-    let folder = Folder::create(dir, group)?;
+    let (folder, lock) = Folder::claim(dir, group, names::SOCKET_LOCK)?;
     let claim = Claim {
-        _lock: folder.lock(names::SOCKET_LOCK)?,
+        _lock: lock,
         folder,
     };
     claim.folder.remove(names::SOCKET)?;
