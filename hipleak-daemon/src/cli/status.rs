@@ -14,7 +14,7 @@ use crate::store::{self, socket};
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Print everything that the daemon knows, as JSON
-    #[arg(long, env = "HIPLEAK_JSON", value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(long, env = "HIPLEAK_JSON", value_parser = clap::builder::FalseyValueParser::new())]
     json: bool,
 
     /// The daemon's state folder, which holds its socket

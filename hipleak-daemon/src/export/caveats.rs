@@ -41,7 +41,7 @@ impl Topic {
 pub fn list(snapshot: &Snapshot, audience: Audience) -> BTreeSet<(Topic, String)> {
     let daemon = &snapshot.daemon;
     let faults = words::faults(&daemon.faults)
-        .map(|seen| (Topic::Fault, format!("The kernel logged {seen} of a GPU.")));
+        .map(|seen| (Topic::Fault, format!("The GPU driver has logged {seen}.")));
     libraries(daemon, audience)
         .into_iter()
         .chain(own_health(daemon))
@@ -55,7 +55,7 @@ pub fn list(snapshot: &Snapshot, audience: Audience) -> BTreeSet<(Topic, String)
 fn libraries(daemon: &Daemon, audience: Audience) -> Vec<(Topic, String)> {
     let mut caveats = Vec::new();
     for library in &daemon.libraries {
-        let name = format!("{} {}", words::runtime(library.runtime), library.version);
+        let name = words::release(library.runtime, &library.version);
         let users = counted(library.processes, "process");
         let (topic, fate) = match library.status {
             LibraryStatus::Failed => (Topic::Blind, "could not be probed"),
@@ -159,8 +159,8 @@ fn advisories(processes: &[Process]) -> impl Iterator<Item = (Topic, String)> {
         .into_iter()
         .map(|((runtime, version), (pids, ids))| {
             let words = format!(
-                "{} {version} ({}) may be affected by {}.",
-                words::runtime(runtime),
+                "{}, used by {}, may be affected by {}.",
+                words::release(runtime, version),
                 counted(pids.len() as u64, "process"),
                 Vec::from_iter(ids).join(", "),
             );

@@ -176,7 +176,7 @@ pub fn leaker() -> Process {
     leaker.runtimes[1].version = "7.1.0".into();
     leaker.runtimes[1].advisories.push(Advisory {
         id: "example-signal-leak".into(),
-        summary: "Waiting on an event can leak its signal".into(),
+        summary: "HIP 7.1.0 may be affected by a leak of one signal for each wait.".into(),
         fix: "Upgrade to 7.1.1".into(),
         reference: "https://example.org/issues/1".into(),
     });
@@ -211,6 +211,12 @@ pub fn healthy() -> Process {
     ];
     let resources = resources.map(|(kind, level)| resource(kind, State::Stable, level, 0.0));
     let mut healthy = process(1873, "llama-server", resources.into());
+    let pool = [
+        ("libhsa-runtime64.so", "hsa_signal_create"),
+        ("llama-server", ""),
+    ];
+    healthy.resources[0].sites = vec![site(1.0, 8990.0, &pool)];
+    healthy.overhead_seconds = 0.042;
     healthy.workload.unit = "llama-server.service".into();
     healthy
 }

@@ -7,9 +7,19 @@ use super::words;
 use crate::snapshot::{Casualty, LibraryStatus, Process, ResourceUse, Snapshot, State};
 use crate::text;
 
-/// `12 processes traced: 1 leaking, 2 growing`.
+/// `12 processes traced: 1 leaking, 2 growing`, and whether others escape hipleak.
 pub fn headline(snapshot: &Snapshot) -> String {
-    let processes = &snapshot.processes;
+    let mut libraries = snapshot.daemon.libraries.iter();
+    let blind = libraries.any(|file| file.status == LibraryStatus::Failed && file.processes > 0);
+    tally(&snapshot.processes)
+        + if blind {
+            "; hipleak is partly blind"
+        } else {
+            ""
+        }
+}
+
+fn tally(processes: &[Process]) -> String {
     if processes.is_empty() {
         return "No process is traced".to_owned();
     }
@@ -35,7 +45,7 @@ pub fn why_empty(snapshot: &Snapshot) -> String {
     let libraries = snapshot.daemon.libraries.iter();
     let watched: BTreeSet<_> = libraries
         .filter(|library| library.status == LibraryStatus::Attached)
-        .map(|library| format!("{} {}", words::runtime(library.runtime), library.version))
+        .map(|library| words::release(library.runtime, &library.version))
         .collect();
     let watching = if watched.is_empty() {
         "No HSA, HIP, OpenCL or CUDA library is probed yet".to_owned()

@@ -3,7 +3,7 @@
 use super::caveats::{self, Audience, Topic};
 use super::html::{self, escape};
 use super::words::{self, Measure};
-use super::{VERSION, overview, plot, workload_name};
+use super::{VERSION, columns, overview, plot, workload_name};
 use crate::snapshot::{Process, ResourceUse, Snapshot};
 use crate::text;
 
@@ -11,6 +11,7 @@ use crate::text;
 const MOST_PROCESSES: usize = 100;
 const MOST_ROWS_EACH: usize = 4;
 const MOST_CAVEATS: usize = 20;
+const LONGEST_LINE: usize = 100;
 
 /// One self-contained HTML page of the traced processes.
 pub fn render(snapshot: &Snapshot) -> String {
@@ -72,8 +73,8 @@ fn group(process: &Process, uses: &[&ResourceUse]) -> String {
     }
     let mut details = vec![format!("pid {}", process.pid)];
     for mapped in &process.runtimes {
-        let runtime = words::runtime(mapped.runtime);
-        details.push(format!("{runtime}\u{a0}{}", mapped.version));
+        let release = words::release(mapped.runtime, &mapped.version);
+        details.push(release.replacen(' ', "\u{a0}", 1));
     }
     details.dedup();
     let layer = process
@@ -86,12 +87,12 @@ fn group(process: &Process, uses: &[&ResourceUse]) -> String {
         let (left, limit) = (text::duration(next.seconds), words::limit(next.limit));
         format!("<b>{left}</b><small>{limit}</small>")
     });
-    let span = rows.len();
+    let (name, span) = (workload_name(&process.comm, &process.workload), rows.len());
     rows[0] = format!(
         "<td class=\"name\" rowspan=\"{span}\">{}<small>{}</small>{layer}</td>{}\
          <td class=\"number\" rowspan=\"{span}\">{left}</td>",
-        escape(&workload_name(&process.comm, &process.workload)),
-        escape(&details.join(" · ")),
+        escape(&columns::clip(&name, LONGEST_LINE)),
+        escape(&columns::clip(&details.join(" · "), LONGEST_LINE)),
         rows[0],
     );
     format!("<tbody><tr>{}</tr></tbody>\n", rows.join("</tr>\n<tr>"))

@@ -120,12 +120,17 @@ pub fn inexactness(accuracy: Accuracy) -> Option<(&'static str, &'static str)> {
     })
 }
 
-pub fn runtime(runtime: Runtime) -> &'static str {
-    match runtime {
+/// `HIP 7.2.4`.
+pub fn release(runtime: Runtime, version: &str) -> String {
+    let name = match runtime {
         Runtime::Hsa => "HSA",
         Runtime::Hip => "HIP",
         Runtime::OpenCl => "OpenCL",
         Runtime::Cuda => "CUDA",
+    };
+    match version {
+        "unknown" => format!("{name} (version unknown)"),
+        _ => format!("{name} {version}"),
     }
 }
 

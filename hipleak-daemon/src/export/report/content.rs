@@ -22,6 +22,7 @@ pub fn of(process: &Process) -> Vec<Block<'_>> {
     }
     blocks.extend(footprint(process));
     for (title, items) in [
+        ("Who holds the objects", holders(process)),
         ("Versions", versions(process)),
         ("Known leaks", advisories(process)),
         ("What hipleak could not see", blind_spots(process)),
@@ -170,6 +171,26 @@ fn evidence<'a>(used: &'a ResourceUse, process: &Process) -> Vec<Block<'a>> {
     blocks
 }
 
+/// Where nothing grows, the largest call site of each resource gets one line.
+fn holders(process: &Process) -> Vec<Line> {
+    let holding = |used: &&ResourceUse| process.state == State::Stable && used.outstanding > 0;
+    let line = |used: &ResourceUse| {
+        let site = *sites::largest(used).first()?;
+        let share = prose(format!(": {} from ", sites::percent(sites::weight(site))));
+        Some(vec![
+            code(used.resource.name()),
+            share,
+            code(sites::path(site)),
+        ])
+    };
+    process
+        .resources
+        .iter()
+        .filter(holding)
+        .filter_map(line)
+        .collect()
+}
+
 fn plot<'a>(subject: &'static str, measure: Measure<'a>, state: State) -> Block<'a> {
     Block::Plot {
         subject,
@@ -240,7 +261,7 @@ fn footprint(process: &Process) -> Vec<Block<'_>> {
 fn versions(process: &Process) -> Vec<Line> {
     let (mut lines, mut listed) = (Vec::new(), BTreeSet::new());
     for mapped in &process.runtimes {
-        let name = format!("{} {}: ", words::runtime(mapped.runtime), mapped.version);
+        let name = words::release(mapped.runtime, &mapped.version) + ": ";
         let mut line = vec![prose(name), code(&mapped.path)];
         if let Some(id) = &mapped.build_id {
             listed.insert(id);
@@ -258,22 +279,18 @@ fn versions(process: &Process) -> Vec<Line> {
 }
 
 fn advisories(process: &Process) -> Vec<Line> {
-    let (mut lines, mut listed) = (Vec::new(), BTreeSet::new());
-    for mapped in &process.runtimes {
-        let new =
-            (mapped.advisories.iter()).filter(|known| listed.insert((&mapped.version, &known.id)));
-        lines.extend(new.map(|known| {
-            let (runtime, version) = (words::runtime(mapped.runtime), &mapped.version);
-            let (summary, fix) = (sentence(&known.summary), sentence(&known.fix));
-            vec![
-                prose(format!("{runtime} {version} may be affected by ")),
-                code(&known.id),
-                prose(format!(". {summary} Fix: {fix} ")),
-                Span::Link(known.reference.clone()),
-            ]
-        }));
-    }
-    lines
+    let mut listed = BTreeSet::new();
+    (process
+        .runtimes
+        .iter()
+        .flat_map(|mapped| &mapped.advisories))
+    .filter(|known| listed.insert(&known.summary))
+    .map(|known| {
+        let (summary, fix) = (sentence(&known.summary), sentence(&known.fix));
+        let words = prose(format!(": {summary} {fix} "));
+        vec![code(&known.id), words, Span::Link(known.reference.clone())]
+    })
+    .collect()
 }
 
 fn blind_spots(process: &Process) -> Vec<Line> {

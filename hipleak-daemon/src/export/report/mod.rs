@@ -22,6 +22,7 @@ use crate::text;
 pub enum Format {
     /// To read, and to paste into a bug report
     #[default]
+    #[value(alias = "md")]
     Markdown,
     /// One self-contained page, with plots
     Html,

@@ -69,11 +69,11 @@ pub fn blocks(used: &ResourceUse, process: &Process) -> Vec<Block<'static>> {
 fn describe(site: &Site, process: &Process) -> String {
     let life = process.observed_at - process.started_at;
     let kind = if is_pool(site, process) {
-        "A start-up pool, not the leak: its"
+        "A start-up pool: the"
     } else if site.newest_age_seconds <= (life / 10.0).clamp(5.0, 3600.0) {
-        "Still adding: its"
+        "Still adding objects: the"
     } else {
-        "Its"
+        "The"
     };
     let bytes = (site.bytes_share).map_or_else(String::new, |share| {
         format!(" and {} of the bytes", percent(share))
@@ -82,7 +82,7 @@ fn describe(site: &Site, process: &Process) -> String {
         "{} of the objects{bytes}, from {}. {kind} newest is {} old.",
         percent(site.share),
         words::counted(site.samples.into(), "sample"),
-        text::duration(site.newest_age_seconds),
+        text::duration(site.newest_age_seconds.max(1.0)),
     )
 }
 
