@@ -49,8 +49,9 @@ pub fn render(snapshot: &Snapshot, colour: bool) -> String {
         .map(|process| (process, overview::shown(process, processes.len())))
         .collect();
 
-    let headline = paint(BOLD, &overview::headline(snapshot));
-    let mut lines = vec![format!("{headline}  ({})", words::time(snapshot.taken_at))];
+    let (headline, time) = (overview::headline(snapshot), words::time(snapshot.taken_at));
+    let headline = columns::wrap(&format!("{headline} ({time})"), WIDTH);
+    let mut lines: Vec<_> = headline.iter().map(|line| paint(BOLD, line)).collect();
     lines.push(String::new());
     if processes.is_empty() {
         lines.extend(columns::wrap(
