@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::leak::{Cleared, Leak};
-use super::rule::{Rule, Swing};
+use super::leak::{Cleared, Leak, Spell};
+use super::rule::Rule;
 use super::{Growth, Sensitivity, Trend, Unit, Verdict, is_usable};
 use crate::snapshot::{Point, State};
 use crate::text::duration;
@@ -25,12 +25,8 @@ pub struct Detector {
     unit: Unit,
     trend: Trend,
     cpu_seconds: Option<f64>,
-    /// Boxed, because few series ever have one.
+    /// The latest leak, cleared or not. Boxed, because few series ever have one.
     leak: Option<Box<Leak>>,
-    /// How the last leak ended.
-    cleared: Option<Cleared>,
-    /// The last leak that was given back. A daily tide or a slow collector is called only once.
-    given_back: Swing,
 }
 
 impl Detector {
@@ -41,8 +37,6 @@ impl Detector {
             trend: Trend::default(),
             cpu_seconds: None,
             leak: None,
-            cleared: None,
-            given_back: Swing::default(),
         }
     }
 
@@ -52,36 +46,39 @@ impl Detector {
             return;
         };
         let cpu_seconds = sample.cpu_seconds.filter(|&used| is_usable(used));
-        let load = match (self.cpu_seconds, cpu_seconds) {
-            (Some(before), Some(now)) if now > before && seconds > 0.0 => (now - before) / seconds,
-            _ => 0.0,
-        };
+        let used = cpu_seconds
+            .zip(self.cpu_seconds)
+            .map(|(now, before)| now - before);
         self.cpu_seconds = cpu_seconds;
+        let spell = Spell {
+            seconds,
+            cpu_seconds: used.unwrap_or(0.0).max(0.0),
+        };
 
-        if let Some(leak) = &mut self.leak
-            && let Some(cleared) = leak.follow(&self.trend.floor, seconds, load)
-        {
-            if cleared == Cleared::GivenBack {
-                self.given_back = leak.size();
+        if let Some(leak) = &mut self.leak {
+            let was_open = leak.cleared.is_none();
+            leak.follow(&self.trend.floor, spell);
+            if was_open && leak.cleared.is_some() {
+                // Or a long window would call the same rise again.
+                self.trend.floor.forget();
             }
-            (self.leak, self.cleared) = (None, Some(cleared));
-            // Or a long window would call the same rise again.
-            self.trend.floor.forget();
         }
 
         let (footholds, rises) = self.trend.survey();
-        if self.leak.is_none() {
+        if self.open_leak().is_none() {
             let rule = Rule::new(self.unit, sensitivity);
-            self.leak = rule
-                .flood(&footholds, &rises)
-                .or_else(|| rule.creep(&rises, self.trend.floor.points(), self.given_back))
-                .map(|rise| Box::new(Leak::new(&rise)));
+            let excused = |rise: &_| self.leak.as_ref().is_some_and(|leak| leak.excuses(rise));
+            let points = self.trend.floor.points();
+            let creep = || rule.creeps(&rises, points).find(|rise| !excused(rise));
+            if let Some(rise) = rule.flood(&footholds, &rises).or_else(creep) {
+                self.leak = Some(Box::new(Leak::new(&rise)));
+            }
         }
     }
 
     /// The state alone, which is cheaper than [`Self::verdict`].
     pub fn state(&self) -> State {
-        if self.leak.is_some() {
+        if self.open_leak().is_some() {
             State::Leaking
         } else if self.trend.growth_per_second() > 0.0 {
             State::Growing
@@ -102,13 +99,9 @@ impl Detector {
     /// The present growth, for [`super::time_to_exhaustion`].
     pub fn growth(&self) -> Growth {
         let growth = self.trend.growth();
-        match &self.leak {
+        match self.open_leak() {
             // Too uneven for any one window, yet still moving.
-            Some(leak) if growth.per_second <= 0.0 && leak.pause().is_none() => {
-                let Swing { gain, span } = leak.size();
-                let per_second = gain / span.max(1.0);
-                Growth { per_second, span }
-            }
+            Some(leak) if growth.per_second <= 0.0 && leak.pause().is_none() => leak.growth(),
             _ => growth,
         }
     }
@@ -126,12 +119,15 @@ impl Detector {
         self.trend.history()
     }
 
+    fn open_leak(&self) -> Option<&Leak> {
+        self.leak.as_deref().filter(|leak| leak.cleared.is_none())
+    }
+
     fn reason(&self) -> String {
         let growth = self.growth();
         let rate = || self.unit.rate(growth.per_second);
-        if let Some(leak) = &self.leak {
-            let size = leak.size();
-            let (gain, span) = (self.unit.amount(size.gain), duration(size.span));
+        if let Some(leak) = self.open_leak() {
+            let (gain, span) = (self.unit.amount(leak.gain()), duration(leak.span));
             return match leak.pause().filter(|_| growth.per_second <= 0.0) {
                 None => format!(
                     "The floor has risen by {gain} in {span} and keeps rising at {}.",
@@ -151,7 +147,7 @@ impl Detector {
                 duration(growth.span)
             );
         }
-        match self.cleared {
+        match self.leak.as_ref().and_then(|leak| leak.cleared) {
             None => "The floor is not rising.",
             Some(Cleared::GivenBack) => {
                 "The floor is not rising, and half or more of an earlier gain was given back."

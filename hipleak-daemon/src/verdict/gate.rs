@@ -2,7 +2,7 @@
 //! first quarter until teardown.
 
 use super::history::History;
-use super::rise::{Footholds, Rise, STEPS};
+use super::rise::{Footholds, LAST_PART, Rise, STEPS};
 use super::rule::LOOSE_PACE;
 use super::{Unit, Verdict, is_usable};
 use crate::snapshot::{Point, State};
@@ -19,6 +19,8 @@ const TEARDOWN: f64 = 1.0 / 3.0;
 const SETTLE: f64 = 0.1;
 /// It may always rest for this many seconds.
 const SHORT_SETTLE: f64 = 1.5;
+/// The gain must be this many times the drift. A run is judged once, so chance gets one try.
+const DRIFT_MARGIN: f64 = 15.0;
 
 /// One series over one run, in at most 16 KiB. The run lasts from the first sample to the last.
 #[derive(Clone, Debug, Default)]
@@ -63,10 +65,12 @@ impl Recording {
         let settle = (SETTLE * length).max(SHORT_SETTLE);
         [0.0, 0.25, 0.5, 0.75, 1.0].into_iter().find_map(|share| {
             let until = &points[..points.partition_point(|p| p.0 <= teardown - share * settle)];
-            let step = (until.last()?.0 - start) / (STEPS + 1) as f64;
-            Footholds::of(until)
-                .rise(STEPS, step)
-                .filter(|rise| rise.pace() >= LOOSE_PACE && !rise.could_be_drift(until))
+            let step = (until.last()?.0 - start) / (STEPS as f64 + LAST_PART);
+            Footholds::of(until).rise(STEPS, step).filter(|rise| {
+                rise.is_gradual()
+                    && rise.pace() >= LOOSE_PACE
+                    && rise.gain() >= DRIFT_MARGIN * rise.drift(until)
+            })
         })
     }
 }

@@ -3,10 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::floor::Floor;
-use super::rise::{LEAST_SHARE, Rise};
-use super::rule::Swing;
-use super::{DAY, HOUR};
+use super::rise::Rise;
+use super::{DAY, Growth, HOUR};
 
+/// The floor has moved once it gains this share of a step. Less is noise.
+const NOTCH: f64 = 0.2;
 /// A process works while it uses this share of the CPU that it used while leaking.
 const WORKING_SHARE: f64 = 0.25;
 /// And at least this share of a core.
@@ -21,7 +22,26 @@ pub enum Cleared {
     FlatForADay,
 }
 
-/// A leak that has been called. Times are observed seconds.
+/// Observed time, and the CPU time used in it.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Spell {
+    pub seconds: f64,
+    pub cpu_seconds: f64,
+}
+
+impl Spell {
+    fn extend(&mut self, by: Self) {
+        self.seconds += by.seconds;
+        self.cpu_seconds += by.cpu_seconds;
+    }
+
+    /// The cores in use.
+    fn load(self) -> f64 {
+        self.cpu_seconds / self.seconds.max(1e-3)
+    }
+}
+
+/// A leak that has been called.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Leak {
     /// The step of the rise that showed it. Its floor is the lowest value of so many seconds.
@@ -32,75 +52,89 @@ pub struct Leak {
     base: f64,
     /// The floor at its last notch.
     top: f64,
-    /// The time from `base` to `top`.
-    span: f64,
+    /// The seconds from `base` to `top`.
+    pub span: f64,
+    /// The time since the call in which the floor was moving.
+    moving: Spell,
     /// The time since `top`.
-    flat: f64,
-    /// The part of `flat` in which the process worked.
+    flat: Spell,
+    /// The seconds of `flat` in which the process worked.
     worked: f64,
-    /// The time since it was called, and the CPU time used in it.
-    watched: f64,
-    cpu_seconds: f64,
-    /// The cores that the process used on average, up to `top`.
-    load: f64,
+    pub cleared: Option<Cleared>,
 }
 
 impl Leak {
     pub fn new(rise: &Rise) -> Self {
-        let (_, base) = rise.start();
         Self {
             step: rise.step,
-            notch: LEAST_SHARE * rise.rate() * rise.step,
-            base,
-            top: base + rise.gain(),
+            notch: NOTCH * rise.rate() * rise.step,
+            base: rise.base(),
+            top: rise.base() + rise.gain(),
             span: rise.span(),
-            flat: 0.0,
+            moving: Spell::default(),
+            flat: Spell::default(),
             worked: 0.0,
-            watched: 0.0,
-            cpu_seconds: 0.0,
-            load: 0.0,
+            cleared: None,
         }
     }
 
-    /// Follows the floor for `seconds` more, in which the process used `load` cores.
-    pub fn follow(&mut self, floor: &Floor, seconds: f64, load: f64) -> Option<Cleared> {
-        self.flat += seconds;
-        self.watched += seconds;
-        self.cpu_seconds += load * seconds;
-        if load >= (WORKING_SHARE * self.load).max(LEAST_LOAD) {
-            self.worked += seconds;
-        }
+    /// Follows the floor for one more spell.
+    pub fn follow(&mut self, floor: &Floor, spell: Spell) {
         let level = floor.over(self.step);
-        if level >= self.top + self.notch {
-            self.top = level;
-            self.span += self.flat;
-            self.load = self.cpu_seconds / self.watched.max(1.0);
-            (self.flat, self.worked) = (0.0, 0.0);
-        }
-        // A leak that moves once in hours is not cured between two of its moves.
-        let pause = 2.0 * self.step;
+        // Also after it has cleared as flat: a slow ebb is flat for an hour first.
         if level <= f64::midpoint(self.base, self.top) {
-            Some(Cleared::GivenBack)
-        } else if self.worked >= HOUR.max(pause) {
-            Some(Cleared::FlatAtWork)
-        } else if self.flat >= DAY.max(pause) {
-            Some(Cleared::FlatForADay)
-        } else {
-            None
+            self.cleared = Some(Cleared::GivenBack);
+        }
+        if self.cleared.is_some() {
+            return;
+        }
+        self.flat.extend(spell);
+        if spell.load() >= (WORKING_SHARE * self.moving.load()).max(LEAST_LOAD) {
+            self.worked += spell.seconds;
+        }
+        if level >= self.top + self.notch {
+            if self.pause().is_none() {
+                self.moving.extend(self.flat);
+            }
+            self.top = level;
+            self.span += self.flat.seconds;
+            (self.flat, self.worked) = (Spell::default(), 0.0);
+        }
+        if self.worked >= HOUR.max(self.usual_pause()) {
+            self.cleared = Some(Cleared::FlatAtWork);
+        } else if self.flat.seconds >= DAY.max(self.usual_pause()) {
+            self.cleared = Some(Cleared::FlatForADay);
         }
     }
 
-    /// What it has gained, and in what time.
-    pub fn size(&self) -> Swing {
-        Swing {
-            gain: self.top - self.base,
+    pub fn gain(&self) -> f64 {
+        self.top - self.base
+    }
+
+    /// The growth over its whole life.
+    pub fn growth(&self) -> Growth {
+        Growth {
+            per_second: self.gain() / self.span.max(1.0),
             span: self.span,
         }
     }
 
-    /// For how long the floor has stood still, if that is longer than a step.
+    /// A leak that moves once in hours is not cured between two of its moves.
+    fn usual_pause(&self) -> f64 {
+        2.0 * self.step
+    }
+
+    /// For how long the floor has stood still, if that is longer than usual.
     pub fn pause(&self) -> Option<f64> {
-        (self.flat > self.step).then_some(self.flat)
+        Some(self.flat.seconds).filter(|&flat| flat > self.usual_pause())
+    }
+
+    /// Whether this was given back, and `rise` could be the same again. So a daily tide or a
+    /// slow collector is called only once.
+    pub fn excuses(&self, rise: &Rise) -> bool {
+        self.cleared == Some(Cleared::GivenBack)
+            && rise.gain() <= 2.0 * self.gain()
+            && rise.span() <= 2.0 * self.span
     }
 
     pub fn shift(&mut self, delta: f64) {

@@ -39,6 +39,14 @@ pub enum Unit {
 }
 
 impl Unit {
+    /// Its name in tables.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Objects => "objects",
+            Self::Bytes => "bytes",
+        }
+    }
+
     /// An amount for people: `4,300 objects` or `1.5 GiB`.
     pub fn amount(self, value: f64) -> String {
         match self {
@@ -71,3 +79,6 @@ pub struct Verdict {
 pub fn is_usable(number: f64) -> bool {
     number.abs() < 1e20
 }
+
+#[cfg(test)]
+mod tests;

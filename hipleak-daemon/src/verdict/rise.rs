@@ -4,8 +4,12 @@ use crate::snapshot::Point;
 
 /// A sustained rise has this many steps. One-time allocations rarely fall into six in a row.
 pub const STEPS: usize = 6;
-/// A step counts if it gains this share of the mean step, which noise beside a jump does not.
-pub const LEAST_SHARE: f64 = 0.2;
+/// The latest floor is the lowest value of this share of a step.
+pub const LAST_PART: f64 = 0.5;
+/// A step below this share of the mean step is no step, but noise beside a jump.
+const LEAST_SHARE: f64 = 0.05;
+/// A rise is even if every step has this share of the mean.
+const EVEN_SHARE: f64 = 0.35;
 /// A pause shorter than this many seconds is not the end of a rise.
 const SHORT_PAUSE: f64 = 30.0;
 
@@ -14,34 +18,34 @@ pub struct Footholds(Vec<Point>);
 
 impl Footholds {
     pub fn of(points: &[Point]) -> Self {
-        let mut lowest = f64::INFINITY;
-        let mut footholds = points.to_vec();
-        footholds.reverse();
-        footholds.retain(|&(_, value)| {
-            let undercuts = value < lowest;
-            lowest = lowest.min(value);
-            undercuts
-        });
+        let mut footholds: Vec<Point> = Vec::new();
+        for &point in points.iter().rev() {
+            if footholds.last().is_none_or(|lowest| point.1 < lowest.1) {
+                footholds.push(point);
+            }
+        }
         footholds.reverse();
         Self(footholds)
     }
 
-    /// Seconds from the first to the last.
-    pub fn span(&self) -> f64 {
+    /// The longest step that a rise of [`STEPS`] could have.
+    pub fn longest_step(&self) -> f64 {
         match self.0[..] {
-            [first, .., last] => last.0 - first.0,
+            [first, .., last] if self.0.len() > STEPS => {
+                (last.0 - first.0) / (STEPS as f64 - 1.0 + LAST_PART)
+            }
             _ => 0.0,
         }
     }
 
-    /// Cuts the end of the series into `steps + 1` parts of `step` seconds, and returns their
-    /// floors if each is clearly above the one before.
+    /// Cuts the end of the series into `steps` parts of `step` seconds and a shorter last one,
+    /// and returns their floors if each is above the one before.
     pub fn rise(&self, steps: usize, step: f64) -> Option<Rise> {
-        let &latest = self.0.get(steps..)?.last()?;
+        let &latest = self.0.last()?;
         let mut floors = [latest; STEPS + 1];
         let mut earlier = &self.0[..];
         for (back, floor) in floors[..=steps].iter_mut().rev().enumerate() {
-            let start = latest.0 - step * (back + 1) as f64;
+            let start = latest.0 - step * (back as f64 + LAST_PART);
             let part;
             (earlier, part) = earlier.split_at(earlier.partition_point(|point| point.0 <= start));
             *floor = *part.first()?;
@@ -52,11 +56,7 @@ impl Footholds {
             step,
             latest,
         };
-        let least = LEAST_SHARE * rise.gain() / steps as f64;
-        let mut pairs = rise.floors().windows(2);
-        pairs
-            .all(|pair| pair[1].1 - pair[0].1 >= least)
-            .then_some(rise)
+        (rise.smallest_share() >= LEAST_SHARE).then_some(rise)
     }
 }
 
@@ -73,16 +73,30 @@ pub struct Rise {
 }
 
 impl Rise {
-    fn floors(&self) -> &[Point] {
-        &self.floors[..=self.steps]
-    }
-
-    pub fn start(&self) -> Point {
-        self.floors[0]
+    /// The floor that it started from.
+    pub fn base(&self) -> f64 {
+        self.floors[0].1
     }
 
     pub fn gain(&self) -> f64 {
-        self.floors[self.steps].1 - self.floors[0].1
+        self.floors[self.steps].1 - self.base()
+    }
+
+    /// The gain, discounted where a few jumps make most of it.
+    pub fn firm_gain(&self) -> f64 {
+        self.gain() * (self.smallest_share() / EVEN_SHARE).min(1.0).powi(2)
+    }
+
+    /// Whether jumps account for so little that a third of the gain is firm.
+    pub fn is_gradual(&self) -> bool {
+        3.0 * self.firm_gain() >= self.gain()
+    }
+
+    /// The smallest step as a share of the mean.
+    fn smallest_share(&self) -> f64 {
+        let pairs = self.floors[..=self.steps].windows(2);
+        let smallest = pairs.fold(f64::INFINITY, |low, pair| low.min(pair[1].1 - pair[0].1));
+        smallest * self.steps as f64 / self.gain()
     }
 
     /// The seconds that the gain took.
@@ -94,8 +108,13 @@ impl Rise {
         self.rate_between(0, self.steps)
     }
 
+    /// The rates of the first, the middle and the last two of six steps.
+    pub fn thirds(&self) -> [f64; 3] {
+        [0, 2, 4].map(|from| self.rate_between(from, from + 2))
+    }
+
     /// The rate from the floor of one part to that of a later one.
-    pub fn rate_between(&self, from: usize, to: usize) -> f64 {
+    fn rate_between(&self, from: usize, to: usize) -> f64 {
         let (from, to) = (self.floors[from], self.floors[to]);
         (to.1 - from.1) / (to.0 - from.0)
     }
@@ -115,31 +134,53 @@ impl Rise {
         (2..self.steps).map(speed_up).fold(0.0, f64::max) / self.rate()
     }
 
+    /// How far a point lies below the line from the first floor to floor `to`.
+    fn behind(&self, to: usize, (at, value): Point) -> f64 {
+        self.base() + self.rate_between(0, to) * (at - self.floors[0].0) - value
+    }
+
+    /// How far the floors stray from that line.
+    fn scatter(&self, to: usize) -> f64 {
+        let between = self.floors[1..to].iter();
+        between.fold(0.0, |most, &floor| self.behind(to, floor).abs().max(most))
+    }
+
     /// Whether the latest sample has fallen behind the rise by far more than its floors ever did.
     pub fn has_stopped(&self) -> bool {
         let settled = self.steps - 1;
-        let (start, rate) = (self.start(), self.rate_between(0, settled));
-        let behind = |&(at, value): &Point| start.1 + rate * (at - start.0) - value;
-        let scatter = self.floors[1..settled].iter().map(behind).map(f64::abs);
-        behind(&self.latest) > 3.0 * scatter.fold(0.0, f64::max) + rate * SHORT_PAUSE
+        self.behind(settled, self.latest) > 3.0 * self.scatter(settled) + self.rate() * SHORT_PAUSE
     }
 
-    /// Whether a floor that drifts both ways could have made this rise by chance.
+    /// Whether the gain is within a few times what the level moves between two samples.
     ///
-    /// Drift shows as two falls in a row, in quarter steps, in this window or the one before. A
-    /// collection or an unload is a single fall and does not count.
-    pub fn could_be_drift(&self, points: &[Point]) -> bool {
-        /// A random walk hardly ever gains this many times its worst pair of falls.
-        const MARGIN: f64 = 30.0;
+    /// Samples that beat against a sawtooth catch it ever further from its troughs, which looks
+    /// like a rising floor of about that size.
+    pub fn could_be_noise(&self, points: &[Point]) -> bool {
+        /// Older points have been thinned.
+        const PAIRS: usize = 13;
+        let (start, large) = (self.floors[0].0, self.firm_gain() / 5.0);
+        let recent = points.windows(2).rev().take(PAIRS);
+        let moves = recent.filter(|p| p[0].0 >= start && (p[1].1 - p[0].1).abs() > large);
+        moves.count() > PAIRS / 3
+    }
+
+    /// How much the floor drifts both ways. A random walk gains a small multiple of this.
+    ///
+    /// A walk is crooked, and it often falls twice in a row. A leak may be either, from bursts or
+    /// from noise, but hardly both. A collection or an unload is a single fall and does not count.
+    pub fn drift(&self, points: &[Point]) -> f64 {
+        /// Falls are looked for in this many windows, cut into eighths of a step.
+        const WINDOWS: f64 = 3.0;
         let age = |point: &Point| self.latest.0 - point.0;
-        let memory = 2.0 * self.step * (self.steps + 1) as f64;
+        let memory = WINDOWS * self.step * self.steps as f64;
         let recent = &points[points.partition_point(|point| age(point) > memory)..];
-        let quarter = |point: &Point| (4.0 * age(point) / self.step).floor();
+        let eighth = |point: &Point| (8.0 * age(point) / self.step).floor();
         let lows: Vec<f64> = recent
-            .chunk_by(|a, b| quarter(a) <= quarter(b))
+            .chunk_by(|a, b| eighth(a) <= eighth(b))
             .map(|chunk| chunk.iter().fold(f64::INFINITY, |low, p| low.min(p.1)))
             .collect();
-        lows.windows(3)
-            .any(|low| MARGIN * (low[0] - low[1]).min(low[1] - low[2]) > self.gain())
+        let falls = lows.windows(3).map(|l| (l[0] - l[1]).min(l[1] - l[2]));
+        // Scaled up from an eighth of a step to about a whole one.
+        (4.0 * falls.fold(0.0, f64::max)).min(self.scatter(self.steps))
     }
 }

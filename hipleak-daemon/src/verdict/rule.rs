@@ -1,7 +1,5 @@
 //! When a rise is a leak: it is too large or too long for a warm-up, and it is not slowing.
 
-use serde::{Deserialize, Serialize};
-
 use super::rise::{Footholds, Rise};
 use super::trend::steps;
 use super::{HOUR, MINUTE, Unit};
@@ -11,12 +9,21 @@ const MIB: f64 = 1024.0 * 1024.0;
 
 /// A flood is judged on four steps, so that samples 30 s apart show it within three minutes.
 const FLOOD_STEPS: usize = 4;
-/// The shortest of those steps, in seconds: with the settling one, two minutes.
+/// The shortest of those steps, in seconds.
 const FLOOD_STEP: f64 = 24.0;
-/// A rise keeps up if its pace is at least this. A square root's is 0.8 and a logarithm's 0.6.
-const STEADY_PACE: f64 = 0.88;
+/// A rise keeps up if its pace is at least this. A leak's is about 1, a square root's 0.8.
+const STEADY_PACE: f64 = 0.92;
 /// What is asked of a rise whose size leaves no doubt, or whose bursts blur its pace.
 pub const LOOSE_PACE: f64 = 0.6;
+/// A rise is bursty if one step is faster than the one before by this share of its rate.
+const BURSTY: f64 = 0.5;
+/// A few objects always come unevenly, so bursts count only from this many hourly gains.
+const BURSTY_GAIN: f64 = 4.0;
+/// A window with less pace than this is mostly warm-up, and says nothing of what follows it.
+const WARM_UP_PACE: f64 = 0.3;
+/// The gain must be this many times the drift. A process is judged all day, so chance gets many
+/// tries.
+const DRIFT_MARGIN: f64 = 40.0;
 
 /// How much evidence a leak needs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -30,20 +37,13 @@ pub enum Sensitivity {
     High,
 }
 
-/// The size of a rise that was called a leak and then given back.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Swing {
-    pub gain: f64,
-    pub span: f64,
-}
-
 /// What a healthy process may do.
 pub struct Rule {
     /// The most that it gains in a warm-up. A larger gain is a flood.
     pool: f64,
     /// The shortest step of any smaller rise. Five of them outlast a warm-up.
     warm_up_step: f64,
-    /// The gain that makes a leak in `hour`. Twice the time takes a quarter of it.
+    /// The gain that makes a leak in an hour. Twice the time takes a quarter of it.
     gain_in_an_hour: f64,
     /// The least gain that makes a leak in any time.
     least_gain: f64,
@@ -84,21 +84,29 @@ impl Rule {
         steps(shortest, 3.0 * shortest)
             .filter_map(|step| footholds.rise(FLOOD_STEPS, step))
             .chain(rises.iter().copied().filter(|rise| rise.step >= shortest))
-            .find(|rise| rise.gain() >= self.pool * self.patience && rise.pace() >= LOOSE_PACE)
+            .find(|rise| rise.firm_gain() >= self.pool * self.patience && rise.pace() >= LOOSE_PACE)
     }
 
-    /// A rise that is longer than any warm-up's. `rises` come shortest first.
-    pub fn creep(&self, rises: &[Rise], points: &[Point], given_back: Swing) -> Option<Rise> {
+    /// The rises that are longer than any warm-up's. `rises` come shortest first.
+    pub fn creeps(&self, rises: &[Rise], points: &[Point]) -> impl Iterator<Item = Rise> {
         // Any curve looks straight from close by, so the middle of the whole rise is a yardstick.
-        let earlier_rate = rises.last()?.rate_between(2, 4);
-        rises.iter().copied().find(|rise| {
+        let whole = rises.iter().rfind(|rise| rise.pace() >= WARM_UP_PACE);
+        let earlier_rate = whole.map_or(0.0, |whole| whole.thirds()[1]);
+        rises.iter().copied().filter(move |rise| {
             rise.step >= self.warm_up_step * self.patience
-                && rise.gain() >= self.gain_needed(rise.span())
-                && (rise.gain() > 2.0 * given_back.gain || rise.span() > 2.0 * given_back.span)
-                && rise.pace() >= (STEADY_PACE - rise.burstiness() / 2.0).max(LOOSE_PACE)
-                && rise.rate() >= STEADY_PACE * earlier_rate
-                && !rise.could_be_drift(points)
+                && rise.firm_gain() >= self.gain_needed(rise.span())
+                && self.keeps_up(rise, earlier_rate)
+                && !rise.could_be_noise(points)
+                && rise.gain() >= DRIFT_MARGIN * rise.drift(points)
         })
+    }
+
+    fn keeps_up(&self, rise: &Rise, earlier_rate: f64) -> bool {
+        let [.., last_rate] = rise.thirds();
+        let pace = rise.pace().min(rise.rate().min(last_rate) / earlier_rate);
+        let bursty =
+            rise.burstiness() >= BURSTY && rise.gain() >= BURSTY_GAIN * self.gain_in_an_hour;
+        pace >= if bursty { LOOSE_PACE } else { STEADY_PACE }
     }
 
     fn gain_needed(&self, span: f64) -> f64 {

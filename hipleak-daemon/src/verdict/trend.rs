@@ -36,8 +36,9 @@ pub struct Growth {
 
 /// The seconds until `growth` uses up `headroom`, if that is in sight.
 pub fn time_to_exhaustion(headroom: f64, growth: Growth) -> Option<f64> {
-    let seconds = headroom.max(0.0) / growth.per_second;
-    (growth.per_second > 0.0 && seconds <= (REACH * growth.span).min(HORIZON)).then_some(seconds)
+    let seconds = headroom / growth.per_second;
+    let in_sight = growth.per_second > 0.0 && seconds <= (REACH * growth.span).min(HORIZON);
+    in_sight.then_some(seconds.max(0.0))
 }
 
 /// Follows the floor of one figure.
@@ -121,12 +122,12 @@ impl Trend {
     /// Updates the growth, and returns the windows in which the floor is rising, shortest first.
     pub(super) fn survey(&mut self) -> (Footholds, Vec<Rise>) {
         let footholds = Footholds::of(self.floor.points());
-        let longest = (footholds.span() / (STEPS - 1) as f64).min(LONGEST_STEP);
+        let longest = footholds.longest_step().min(LONGEST_STEP);
         let rises: Vec<Rise> = steps(SHORTEST_STEP, longest)
             .filter_map(|step| footholds.rise(STEPS, step))
             .filter(|rise| !rise.has_stopped())
             .collect();
-        self.growth = growth(&rises).unwrap_or_default();
+        self.growth = growth(&rises, self.floor.points()).unwrap_or_default();
         (footholds, rises)
     }
 }
@@ -138,19 +139,22 @@ pub(super) fn steps(shortest: f64, longest: f64) -> impl Iterator<Item = f64> {
 }
 
 /// The longest straight window gives the best rate, because it averages over bursts and pauses.
-fn growth(rises: &[Rise]) -> Option<Growth> {
+fn growth(rises: &[Rise], points: &[Point]) -> Option<Growth> {
+    let clear = |rise: &Rise| rise.is_gradual() && !rise.could_be_noise(points);
     let straight = |rise: &Rise| {
-        let thirds = [0, 2, 4].map(|from| rise.rate_between(from, from + 2) / rise.rate());
-        thirds.iter().all(|share| (0.75..1.25).contains(share))
+        let shares = rise.thirds().map(|rate| rate / rise.rate());
+        // Noise falls into line now and then, but hardly for minutes.
+        shares.iter().all(|share| (0.75..1.25).contains(share))
+            && (rise.step >= MINUTE || clear(rise))
     };
-    let longest = rises.iter().rposition(straight).unwrap_or(0);
-    let rise = rises.get(..=longest)?.iter().rev().reduce(|longer, rise| {
-        if rise.rate() > NEW_RATE * longer.rate() {
-            rise
-        } else {
-            longer
+    let longest = rises.iter().rposition(straight);
+    let longest = longest.or_else(|| rises.iter().position(clear))?;
+    let mut rise = &rises[longest];
+    for shorter in rises[..longest].iter().rev() {
+        if shorter.rate() > NEW_RATE * rise.rate() && clear(shorter) {
+            rise = shorter;
         }
-    })?;
+    }
     Some(Growth {
         per_second: rise.rate(),
         span: rise.span(),
