@@ -1,7 +1,7 @@
 //! Renders a snapshot: metrics, pages, reports and the terminal.
 
 mod caveats;
-mod columns;
+pub(crate) mod columns;
 #[cfg(test)]
 pub(crate) mod fixtures;
 mod html;

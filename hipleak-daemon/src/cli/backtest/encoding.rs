@@ -12,7 +12,6 @@ pub fn to_utf8<'a>(mut input: impl Read + 'a) -> anyhow::Result<Box<dyn Read + '
     let rest = |mark: usize| Cursor::new(head[mark..].to_vec()).chain(input);
     let utf16 = |source, unit| Box::new(Utf16::new(source, unit));
     Ok(match head[..] {
-        [] => bail!("it is empty; if it comes from curl, look at curl's error"),
         [0x1f, 0x8b, ..] => bail!("it is compressed; pipe it through zcat"),
         [0xef, 0xbb, 0xbf] => Box::new(rest(3)),
         [0xff, 0xfe, ..] => utf16(rest(2), u16::from_le_bytes),

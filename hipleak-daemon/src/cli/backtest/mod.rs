@@ -35,7 +35,7 @@ pub struct Args {
         ignore_case = true
     )]
     sensitivity: Sensitivity,
-    /// What series without a metric name count [default: told from their resource and size]
+    /// Judge series with another metric name, or none, in this unit
     #[arg(long, env = "HIPLEAK_UNIT", value_enum, ignore_case = true)]
     unit: Option<Unit>,
 }
@@ -90,7 +90,7 @@ fn backtest(input: impl Read, args: &Args) -> anyhow::Result<Outcome> {
         ),
         ([], [first, ..]) => bail!(
             "none of its {} series can be judged (the first: {}); query \
-             hipleak_outstanding_objects or hipleak_outstanding_bytes",
+             hipleak_outstanding_objects or hipleak_outstanding_bytes, or give --unit",
             outcome.skipped.len(),
             first.reason
         ),

@@ -41,7 +41,7 @@ pub struct Skipped {
     pub reason: &'static str,
 }
 
-/// Judges a series. `unit` is for one that has lost its metric name.
+/// Judges a series. `unit` is for one whose metric name does not tell.
 pub fn replay(
     series: Series,
     unit: Option<Unit>,
@@ -90,8 +90,8 @@ fn unit_of(labels: &Labels, points: &[Point], given: Option<Unit>) -> Result<Uni
     match (label("__name__"), label("resource"), given) {
         (Some("hipleak_outstanding_objects"), ..) => Ok(Unit::Objects),
         (Some("hipleak_outstanding_bytes"), ..) => Ok(Unit::Bytes),
-        (Some(_), ..) => Err("it is another metric"),
-        (None, _, Some(unit)) => Ok(unit),
+        (_, _, Some(unit)) => Ok(unit),
+        (Some(_), _, None) => Err("it is another metric"),
         (None, None, None) => Err("it has neither a metric name nor a resource label"),
         (None, Some(name), None) => {
             let sized = (Resource::ALL.iter()).any(|r| r.name() == name && r.has_bytes());

@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 use serde::de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::error::Category;
@@ -13,8 +13,9 @@ use serde_json::error::Category;
 use super::encoding;
 use crate::text::printable;
 
-/// The most JSON that one series may take, which is over two million samples.
-pub const MOST_SERIES_BYTES: usize = 64 << 20;
+/// The most JSON that one series may take, which is over half a million samples.
+/// Prometheus gives at most 11,000.
+const MOST_SERIES_BYTES: usize = 16 << 20;
 /// The most series in one reply. Each leaves a row of the outcome in memory.
 pub const MOST_SERIES: usize = 100_000;
 /// The most text in the labels of one series.
@@ -42,7 +43,10 @@ pub struct Series {
 /// Hands each series to `each`, and returns the server's warnings.
 pub fn read(input: impl Read, each: &mut dyn FnMut(Series)) -> anyhow::Result<Vec<String>> {
     let allowance = Cell::new(MOST_SERIES_BYTES);
-    let input = BufReader::new(Limited(encoding::to_utf8(input)?, &allowance));
+    let mut input = BufReader::new(Limited(encoding::to_utf8(input)?, &allowance));
+    if is_blank(&mut input)? {
+        bail!("it is empty; if it comes from curl, look at curl's error");
+    }
     let mut json = serde_json::Deserializer::from_reader(input);
     let mut reply = Reply {
         each,
@@ -60,11 +64,25 @@ pub fn read(input: impl Read, each: &mut dyn FnMut(Series)) -> anyhow::Result<Ve
     }
 }
 
+fn is_blank(input: &mut impl BufRead) -> io::Result<bool> {
+    loop {
+        let text = input.fill_buf()?;
+        let length = text.len();
+        if length == 0 || !text.trim_ascii().is_empty() {
+            return Ok(length == 0);
+        }
+        input.consume(length);
+    }
+}
+
 fn explain(error: &serde_json::Error) -> anyhow::Error {
     let cause = quote(&error.to_string());
     match error.classify() {
         Category::Io => anyhow!(cause),
         Category::Eof => anyhow!("it is cut short ({cause}); fetch it again"),
+        Category::Syntax if cause.starts_with("recursion limit") => {
+            anyhow!("it is nested too deeply for a range query's reply ({cause}); {WANTED}")
+        }
         Category::Syntax => anyhow!("it is not one JSON document ({cause}); {WANTED}"),
         Category::Data => anyhow!("it is not a range query's reply ({cause}); {WANTED}"),
     }
