@@ -1,2 +1,14 @@
-//! Types that the probes and the daemon share.
+//! Types that the probes and the daemon share. Each crosses the kernel boundary as plain bytes.
 #![no_std]
+
+mod config;
+mod cookie;
+mod event;
+mod rule;
+mod tables;
+
+pub use config::*;
+pub use cookie::*;
+pub use event::*;
+pub use rule::*;
+pub use tables::*;

@@ -1,5 +1,105 @@
-//! What each GPU runtime acquires and releases, as tables.
+//! What each GPU runtime acquires and releases, as tables. Adding an entry point is one row.
 
+mod cuda;
+mod entry;
+mod hip;
+mod hsa;
+mod opencl;
+mod plan;
 mod resource;
 
+pub use entry::EntryPoint;
+pub use plan::Plan;
 pub use resource::{Resource, Runtime};
+
+impl Runtime {
+    /// The calls that make or end its objects. No release has them all.
+    pub fn entry_points(self) -> &'static [EntryPoint] {
+        match self {
+            Self::Hsa => hsa::ENTRY_POINTS,
+            Self::Hip => hip::ENTRY_POINTS,
+            Self::OpenCl => opencl::ENTRY_POINTS,
+            Self::Cuda => cuda::ENTRY_POINTS,
+        }
+    }
+}
+
+/// Every entry point, with the number by which the probes know its rule.
+pub fn numbered() -> impl Iterator<Item = (u32, &'static EntryPoint)> {
+    (0..).zip(Runtime::ALL.into_iter().flat_map(Runtime::entry_points))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use hipleak_common::{Action, Cookie, RESOURCES, Size};
+
+    use super::*;
+
+    #[test]
+    fn the_catalog_fits_the_kernels_tables() {
+        assert_eq!(Resource::ALL.len(), RESOURCES);
+        assert!(numbered().count() <= Cookie::RULES);
+        let symbols: BTreeSet<_> = numbered().map(|(_, entry)| entry.symbol).collect();
+        assert_eq!(
+            symbols.len(),
+            numbered().count(),
+            "a symbol is listed twice"
+        );
+    }
+
+    #[test]
+    fn every_resource_can_be_acquired_and_released() {
+        for &resource in Resource::ALL {
+            for action in [Action::Acquire, Action::Release] {
+                let rows = resource.runtime().entry_points();
+                assert!(
+                    rows.iter()
+                        .any(|row| row.resource() == resource && row.rule.action == action),
+                    "{resource} has no {action:?}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn rows_agree_with_their_resources() {
+        for runtime in Runtime::ALL {
+            for row in runtime.entry_points() {
+                assert_eq!(row.resource().runtime(), runtime, "{}", row.symbol);
+                assert!(
+                    row.rule.size == Size::Unknown || row.resource().has_bytes(),
+                    "{}",
+                    row.symbol
+                );
+                assert!(
+                    row.rule.action != Action::Retain || row.rule.tabled,
+                    "{}",
+                    row.symbol
+                );
+                // The probes end at most eight resources in one call.
+                assert!(
+                    row.rule.partner.abs_diff(row.rule.resource) < 8,
+                    "{}",
+                    row.symbol
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_library_is_known_by_the_start_of_its_name() {
+        assert_eq!(
+            Runtime::of_library("libamdhip64-1a2b3c4d.so.6"),
+            Some(Runtime::Hip)
+        );
+        assert_eq!(
+            Runtime::of_library("libcuda.so.550.163.01"),
+            Some(Runtime::Cuda)
+        );
+        for other in ["libcudart.so.12", "libamdocl64.so.2", "sigcount.so"] {
+            assert_eq!(Runtime::of_library(other), None);
+        }
+    }
+}

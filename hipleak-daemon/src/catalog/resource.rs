@@ -160,6 +160,22 @@ impl Resource {
         matches!(self.row().2, Kept::Bytes)
     }
 
+    /// The resource whose objects the same calls can free; itself if there is none.
+    #[must_use]
+    pub const fn partner(self) -> Self {
+        match self {
+            Self::HipDeviceMemory => Self::HipHostMemory,
+            Self::HipHostMemory => Self::HipDeviceMemory,
+            other => other,
+        }
+    }
+
+    /// The first of itself and its partner. A family's probes come and go together.
+    #[must_use]
+    pub fn family(self) -> Self {
+        self.min(self.partner())
+    }
+
     /// Whether counting it needs the kernel's handle table.
     pub const fn needs_table(self) -> bool {
         !matches!(self.row().2, Kept::Counts)

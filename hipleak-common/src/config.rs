@@ -1,0 +1,37 @@
+//! What the daemon tells the probes when it loads them.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Settings that stay fixed while the probes are loaded.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Config {
+    /// Where this kernel keeps what the probes read.
+    pub layout: KernelLayout,
+    /// The inode of the daemon's PID namespace.
+    pub pid_namespace: u32,
+    /// The most table entries for one resource of one process, so that a leaker leaves room.
+    pub handle_quota: u32,
+    /// The ring buffer's size in bytes.
+    pub ring_size: u32,
+}
+
+/// Offsets of kernel fields in bytes, from BTF.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct KernelLayout {
+    /// `task_struct.signal`
+    pub task_signal: u32,
+    /// `task_struct.group_leader`
+    pub task_group_leader: u32,
+    /// `task_struct.thread_pid`
+    pub task_thread_pid: u32,
+    /// `signal_struct.live`
+    pub signal_live: u32,
+    /// `pid.level`
+    pub pid_level: u32,
+    /// `pid.numbers`, an array of `{ int nr; struct pid_namespace *ns; }`
+    pub pid_numbers: u32,
+    /// `pid_namespace.ns.inum`
+    pub namespace_inum: u32,
+}

@@ -1,0 +1,175 @@
+//! One row of a runtime's table, and the words that rows are written in. Arguments count from 1.
+
+use hipleak_common::{Action, Place, Rule, Size, Success};
+
+use super::Resource;
+
+/// An exported function that makes or ends objects.
+#[derive(Clone, Copy, Debug)]
+pub struct EntryPoint {
+    /// Its name.
+    pub symbol: &'static str,
+    /// What it does.
+    pub rule: Rule,
+    /// The call that ends what it makes, where that is not the first release of its resource.
+    pub(super) ended_by: Option<&'static str>,
+}
+
+/// Where a handle is.
+#[derive(Clone, Copy)]
+pub(super) struct Handle(Place, u8);
+
+/// The result is the handle, and null on failure.
+pub(super) const RETURNED: Handle = Handle(Place::Returned, 0);
+const NO_HANDLE: Handle = Handle(Place::Nowhere, 0);
+
+/// The argument is the handle.
+pub(super) const fn arg(number: u8) -> Handle {
+    Handle(Place::Argument, number)
+}
+
+/// The argument points to where the handle is written.
+pub(super) const fn out(number: u8) -> Handle {
+    Handle(Place::Out, number)
+}
+
+/// The argument points to where several handles are written.
+pub(super) const fn out_array(number: u8) -> Handle {
+    Handle(Place::OutArray, number)
+}
+
+pub(super) const fn acquire(
+    symbol: &'static str,
+    resource: Resource,
+    handle: Handle,
+) -> EntryPoint {
+    row(
+        symbol,
+        Action::Acquire,
+        resource,
+        resource.partner(),
+        handle,
+    )
+}
+
+pub(super) const fn retain(symbol: &'static str, resource: Resource, handle: Handle) -> EntryPoint {
+    row(symbol, Action::Retain, resource, resource.partner(), handle)
+}
+
+/// Every runtime takes the handle to release first.
+pub(super) const fn release(symbol: &'static str, resource: Resource) -> EntryPoint {
+    row(
+        symbol,
+        Action::Release,
+        resource,
+        resource.partner(),
+        arg(1),
+    )
+}
+
+/// A run of resources that are ended together.
+#[derive(Clone, Copy)]
+pub(super) struct Bulk {
+    pub first: Resource,
+    pub last: Resource,
+}
+
+impl Bulk {
+    /// A call that ends them all.
+    pub const fn reset(self, symbol: &'static str) -> EntryPoint {
+        row(symbol, Action::Reset, self.first, self.last, NO_HANDLE)
+    }
+
+    /// A call that opens what owns them.
+    pub const fn open(self, symbol: &'static str) -> EntryPoint {
+        row(symbol, Action::Open, self.first, self.last, NO_HANDLE)
+    }
+
+    /// A call that undoes an open; the last one ends them all.
+    pub const fn close(self, symbol: &'static str) -> EntryPoint {
+        row(symbol, Action::Close, self.first, self.last, NO_HANDLE)
+    }
+}
+
+const fn row(
+    symbol: &'static str,
+    action: Action,
+    resource: Resource,
+    partner: Resource,
+    handle: Handle,
+) -> EntryPoint {
+    let rule = Rule {
+        action,
+        resource: resource as u8,
+        partner: partner as u8,
+        tabled: resource.needs_table(),
+        success: match handle.0 {
+            Place::Returned => Success::NonNull,
+            _ => Success::StatusZero,
+        },
+        handle: handle.0,
+        handle_arg: handle.1,
+        size: Size::Unknown,
+        size_arg: 0,
+        scope: 0,
+    };
+    EntryPoint {
+        symbol,
+        rule,
+        ended_by: None,
+    }
+}
+
+impl EntryPoint {
+    /// The resource that it acts on.
+    pub fn resource(&self) -> Resource {
+        Resource::ALL[usize::from(self.rule.resource)]
+    }
+
+    /// The family that it is paused with. Calls that end objects in bulk are never paused.
+    pub fn family(&self) -> Option<Resource> {
+        matches!(
+            self.rule.action,
+            Action::Acquire | Action::Retain | Action::Release
+        )
+        .then(|| self.resource().family())
+    }
+
+    /// Whether counting it exactly takes a return probe.
+    pub fn needs_return(&self) -> bool {
+        self.rule.success != Success::Assumed
+    }
+
+    /// The argument is the size in bytes.
+    pub(super) const fn size(self, argument: u8) -> Self {
+        self.size_by(Size::Argument, argument)
+    }
+
+    pub(super) const fn size_by(mut self, size: Size, argument: u8) -> Self {
+        (self.rule.size, self.rule.size_arg) = (size, argument);
+        self
+    }
+
+    /// It is called often and fails only for an invalid handle, so its return is not probed.
+    pub(super) const fn unchecked(mut self) -> Self {
+        self.rule.success = Success::Assumed;
+        self
+    }
+
+    /// It returns a pointer, not a status.
+    pub(super) const fn returns_pointer(mut self) -> Self {
+        self.rule.success = Success::NonNull;
+        self
+    }
+
+    pub(super) const fn ended_by(mut self, symbol: &'static str) -> Self {
+        self.ended_by = Some(symbol);
+        self
+    }
+
+    /// It opens or closes the device in this argument, not the whole runtime.
+    pub(super) const fn of_device(mut self, argument: u8) -> Self {
+        (self.rule.handle, self.rule.handle_arg, self.rule.scope) = (Place::Argument, argument, 1);
+        self
+    }
+}

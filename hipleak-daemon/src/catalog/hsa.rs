@@ -1,0 +1,45 @@
+//! libhsa-runtime64.
+
+use super::Resource::{
+    HsaExecutable, HsaMemory, HsaQueue, HsaRegisteredMemory, HsaSignal, HsaVirtualMemory,
+};
+use super::entry::{Bulk, EntryPoint, acquire, arg, out, release, retain};
+
+/// The last shutdown frees everything, with no destroy call.
+const RUNTIME: Bulk = Bulk {
+    first: HsaSignal,
+    last: HsaExecutable,
+};
+
+#[rustfmt::skip]
+pub const ENTRY_POINTS: &[EntryPoint] = &[
+    acquire("hsa_signal_create", HsaSignal, out(4)),
+    acquire("hsa_amd_signal_create", HsaSignal, out(5)),
+    acquire("hsa_amd_ipc_signal_attach", HsaSignal, out(2)),
+    release("hsa_signal_destroy", HsaSignal).unchecked(),
+
+    acquire("hsa_queue_create", HsaQueue, out(8)),
+    acquire("hsa_soft_queue_create", HsaQueue, out(6)),
+    release("hsa_queue_destroy", HsaQueue),
+
+    acquire("hsa_amd_memory_pool_allocate", HsaMemory, out(4)).size(2),
+    acquire("hsa_memory_allocate", HsaMemory, out(3)).size(2).ended_by("hsa_memory_free"),
+    release("hsa_amd_memory_pool_free", HsaMemory),
+    release("hsa_memory_free", HsaMemory),
+
+    acquire("hsa_amd_memory_lock", HsaRegisteredMemory, arg(1)).size(2),
+    acquire("hsa_amd_memory_lock_to_pool", HsaRegisteredMemory, arg(1)).size(2),
+    release("hsa_amd_memory_unlock", HsaRegisteredMemory),
+
+    acquire("hsa_amd_vmem_handle_create", HsaVirtualMemory, out(5)).size(2),
+    acquire("hsa_amd_vmem_import_shareable_handle", HsaVirtualMemory, out(2)),
+    retain("hsa_amd_vmem_retain_alloc_handle", HsaVirtualMemory, out(1)),
+    release("hsa_amd_vmem_handle_release", HsaVirtualMemory),
+
+    acquire("hsa_executable_create", HsaExecutable, out(4)),
+    acquire("hsa_executable_create_alt", HsaExecutable, out(4)),
+    release("hsa_executable_destroy", HsaExecutable),
+
+    RUNTIME.open("hsa_init"),
+    RUNTIME.close("hsa_shut_down"),
+];

@@ -1,0 +1,162 @@
+//! Reads the kernel's tables.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap as Lookup};
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Context, Result};
+use aya::Ebpf;
+use aya::maps::{Array, HashMap, Map, MapData, MapError};
+use hipleak_common::{Cookie, Counter, HandleKey, ProcessRecord, Tally};
+
+use super::Plain;
+use crate::catalog::Resource;
+
+/// A walk starts over when its key is deleted, so under churn it needs an end.
+const LONGEST_WALK: usize = 1 << 24;
+
+/// What the kernel has counted for one process.
+#[derive(Clone, Debug)]
+pub struct Record {
+    /// Its key: the process's id in the root PID namespace.
+    pub key: u32,
+    /// The process's id in hipleak's PID namespace.
+    pub pid: u32,
+    /// Changes with an exec or a reused pid.
+    pub serial: u32,
+    /// Whether some call that can fail was counted on entry.
+    pub guessed: bool,
+    /// The counters that a call has touched.
+    pub counters: BTreeMap<Resource, Counter>,
+}
+
+/// The kernel's tables.
+pub struct Tables {
+    processes: HashMap<MapData, u32, Plain<ProcessRecord>>,
+    handles: Mutex<HashMap<MapData, Plain<HandleKey>, [u64; 2]>>,
+    oom_victims: Mutex<HashMap<MapData, u32, u64>>,
+    tallies: Array<MapData, u64>,
+}
+
+impl Tables {
+    pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self> {
+        Ok(Self {
+            processes: take(ebpf, "PROCESSES")?,
+            handles: Mutex::new(take(ebpf, "HANDLES")?),
+            oom_victims: Mutex::new(take(ebpf, "OOM_VICTIMS")?),
+            tallies: take(ebpf, "TALLIES")?,
+        })
+    }
+
+    /// Every process's record. Those `known` are looked up even if a walk under churn skips them.
+    pub fn records(&self, known: impl IntoIterator<Item = u32>) -> Vec<Record> {
+        let walked = self
+            .processes
+            .keys()
+            .take(LONGEST_WALK)
+            .map_while(Result::ok);
+        let keys: BTreeSet<u32> = walked.chain(known).collect();
+        keys.into_iter()
+            .filter_map(|key| self.record(key))
+            .collect()
+    }
+
+    /// One process's record, by [`Record::key`].
+    pub fn record(&self, key: u32) -> Option<Record> {
+        let Plain(raw) = self
+            .processes
+            .get(&key, 0)
+            .ok()
+            .filter(|raw| raw.0.serial != 0)?;
+        let touched = |(_, counter): &(Resource, Counter)| {
+            counter.cost | counter.acquired | counter.released | u64::from(counter.epoch) != 0
+        };
+        let counters = Resource::ALL
+            .iter()
+            .copied()
+            .zip(raw.counters)
+            .filter(touched)
+            .collect();
+        Some(Record {
+            key,
+            pid: raw.pid,
+            serial: raw.serial,
+            guessed: raw.guessed != 0,
+            counters,
+        })
+    }
+
+    /// A host-wide tally.
+    pub fn tally(&self, which: Tally) -> u64 {
+        self.tallies.get(&(which as u32), 0).unwrap_or(0)
+    }
+
+    /// Takes the pids that the OOM killer has chosen since the last call.
+    pub fn take_oom_victims(&self) -> Vec<u32> {
+        let mut victims = self
+            .oom_victims
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let pids: Vec<u32> = victims.keys().map_while(Result::ok).collect();
+        for pid in &pids {
+            let _ = victims.remove(pid);
+        }
+        pids
+    }
+
+    /// Deletes the handles that exits and bulk releases left behind; a probe cannot loop over them.
+    pub fn sweep_handles(&self) {
+        let mut handles = self.handles.lock().unwrap_or_else(PoisonError::into_inner);
+        // Keys first: the process of any key read here is already in the table read after.
+        let keys: Vec<_> = handles
+            .keys()
+            .take(LONGEST_WALK)
+            .map_while(Result::ok)
+            .collect();
+        let records: Lookup<u32, Record> = self
+            .records([])
+            .into_iter()
+            .map(|record| (record.serial, record))
+            .collect();
+        for key in keys.iter().filter(|Plain(key)| {
+            !records
+                .get(&key.serial)
+                .is_some_and(|record| record.owns(key))
+        }) {
+            let _ = handles.remove(key);
+        }
+    }
+}
+
+impl Record {
+    /// What the probes have cost the process, in seconds.
+    pub fn cost(&self) -> f64 {
+        self.counters.values().map(seconds).sum()
+    }
+
+    /// The part of that which one family of resources has cost.
+    pub fn cost_of(&self, family: Resource) -> f64 {
+        self.counters
+            .iter()
+            .filter(|(resource, _)| resource.family() == family)
+            .map(|(_, counter)| seconds(counter))
+            .sum()
+    }
+
+    fn owns(&self, key: &HandleKey) -> bool {
+        let counter = Resource::ALL
+            .get(usize::from(key.resource))
+            .and_then(|resource| self.counters.get(resource));
+        counter.map_or(0, |counter| counter.epoch & 0xffff) == u32::from(key.epoch)
+    }
+}
+
+fn seconds(counter: &Counter) -> f64 {
+    counter.cost as f64 * f64::from(Cookie::COST_UNIT_NS) / 1e9
+}
+
+pub(super) fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<T> {
+    ebpf.take_map(name)
+        .with_context(|| format!("no {name} map"))?
+        .try_into()
+        .with_context(|| format!("the {name} map is not as expected"))
+}

@@ -1,0 +1,65 @@
+//! hipleak's probes. They know no runtime: each probe's cookie names a rule that says what to do.
+//!
+//! Everything is inlined into the five programs, since BPF calls pass at most five scalars.
+#![no_std]
+#![no_main]
+#![feature(core_intrinsics)]
+#![expect(
+    internal_features,
+    reason = "core has no atomic read-modify-write for this target"
+)]
+
+mod atomic;
+mod call;
+mod count;
+mod maps;
+mod process;
+mod sample;
+
+use aya_ebpf::macros::{raw_tracepoint, uprobe, uretprobe};
+use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
+
+/// Runs when a probed function is entered.
+#[uprobe]
+pub fn enter(context: ProbeContext) -> u32 {
+    call::enter(&context);
+    0
+}
+
+/// Runs when a probed function returns.
+#[uretprobe]
+pub fn leave(context: RetProbeContext) -> u32 {
+    call::leave(&context);
+    0
+}
+
+/// Runs when any thread exits.
+#[raw_tracepoint(tracepoint = "sched_process_exit")]
+pub fn thread_exit(_context: RawTracePointContext) -> u32 {
+    process::thread_exits();
+    0
+}
+
+/// Runs when any process has executed a new program.
+#[raw_tracepoint(tracepoint = "sched_process_exec")]
+pub fn process_exec(context: RawTracePointContext) -> u32 {
+    process::executed(context.arg(1));
+    0
+}
+
+/// Runs when the OOM killer has chosen.
+#[raw_tracepoint(tracepoint = "mark_victim")]
+pub fn oom_kill(context: RawTracePointContext) -> u32 {
+    process::oom_killed(context.arg(0));
+    0
+}
+
+#[unsafe(link_section = "license")] // SAFETY: the loader reads this section; no code does.
+#[unsafe(no_mangle)] // SAFETY: no other symbol has this name.
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses a program that can get here.
+    loop {}
+}

@@ -1,0 +1,133 @@
+//! A process's record, from its first call to its exit or exec.
+
+use aya_ebpf::helpers::{
+    bpf_get_current_pid_tgid, bpf_get_current_task, bpf_ktime_get_ns, bpf_probe_read_kernel,
+};
+use aya_ebpf::programs::ProbeContext;
+use hipleak_common::{ProcessRecord, Tally};
+
+use crate::atomic;
+use crate::maps::{OOM_VICTIMS, PROCESSES, THREADS, borrow, config, find_or_make, tally, zeroed};
+
+/// The kernel's `MAX_PID_NS_LEVEL`.
+const DEEPEST_NAMESPACE: u64 = 32;
+/// The kernel's `PID_MAX_LIMIT`.
+const HIGHEST_PID: u64 = 1 << 22;
+
+static BLANK: ProcessRecord = zeroed();
+
+/// The ids of the current process and thread, in the root namespace.
+#[inline(always)]
+pub fn ids() -> (u32, u32) {
+    let both = bpf_get_current_pid_tgid();
+    ((both >> 32) as u32, both as u32)
+}
+
+/// The current process's record, if it has one.
+#[inline(always)]
+pub fn existing() -> Option<&'static mut ProcessRecord> {
+    borrow(PROCESSES.get_ptr_mut(ids().0))
+}
+
+/// The current process's record, made if need be. `None` outside the daemon's PID namespace.
+#[inline(always)]
+pub fn current(context: &ProbeContext) -> Option<&'static mut ProcessRecord> {
+    if let Some(record) = existing().filter(|record| record.serial != 0) {
+        return Some(record);
+    }
+    let pid = pid_in_daemons_namespace(current_task())?;
+    let Some(record) = find_or_make(&PROCESSES, ids().0, &BLANK) else {
+        if tally(Tally::ProcessTableFull) == 0 {
+            aya_log_ebpf::warn!(
+                context,
+                "no room to count process {}; raise --max-processes",
+                pid
+            );
+        }
+        return None;
+    };
+    record.pid = pid;
+    atomic::set_if_zero(&mut record.serial, tally(Tally::Serial) as u32 + 1);
+    Some(record)
+}
+
+#[inline(always)]
+pub fn thread_exits() {
+    let _ = THREADS.remove(ids().1);
+    if existing().is_none() {
+        return;
+    }
+    // The tracepoint says whether the thread was the last only since Linux 6.16.
+    let signal = read::<u64>(current_task(), config(|c| &c.layout.task_signal));
+    if signal.and_then(|signal| read::<i32>(signal, config(|c| &c.layout.signal_live))) == Some(0) {
+        forget();
+    }
+}
+
+#[inline(always)]
+pub fn executed(former_thread_id: u32) {
+    let _ = THREADS.remove(former_thread_id);
+    forget();
+}
+
+#[inline(always)]
+fn forget() {
+    if let Some(record) = existing() {
+        let leaves_handles = record.has_handles != 0;
+        let _ = PROCESSES.remove(ids().0);
+        if leaves_handles {
+            tally(Tally::Orphanings);
+        }
+    }
+}
+
+/// `victim` is a task, or on older kernels the id of one.
+#[inline(always)]
+pub fn oom_killed(victim: u64) -> Option<()> {
+    let pid = if victim <= HIGHEST_PID {
+        borrow(PROCESSES.get_ptr_mut(victim as u32))?.pid
+    } else {
+        pid_in_daemons_namespace(victim)?
+    };
+    OOM_VICTIMS.insert(pid, now(), 0).ok()
+}
+
+/// Nanoseconds of `CLOCK_MONOTONIC`.
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper takes nothing and cannot fail.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+/// `bpf_get_ns_current_pid_tgid` would miss tasks in namespaces nested below the daemon's.
+#[inline(always)]
+fn pid_in_daemons_namespace(task: u64) -> Option<u32> {
+    let leader = read(task, config(|c| &c.layout.task_group_leader))?;
+    let pid = read(leader, config(|c| &c.layout.task_thread_pid))?;
+    let deepest = u64::from(read::<u32>(pid, config(|c| &c.layout.pid_level))?);
+    for level in 0..DEEPEST_NAMESPACE + 1 {
+        if level > deepest {
+            break;
+        }
+        let [number, namespace]: [u64; 2] =
+            read(pid + level * 16, config(|c| &c.layout.pid_numbers))?;
+        if read::<u32>(namespace, config(|c| &c.layout.namespace_inum))?
+            == config(|c| &c.pid_namespace)
+        {
+            return Some(number as u32);
+        }
+    }
+    None
+}
+
+#[inline(always)]
+fn current_task() -> u64 {
+    // SAFETY: the helper takes nothing and cannot fail.
+    unsafe { bpf_get_current_task() }
+}
+
+#[inline(always)]
+fn read<T: bytemuck::Pod>(object: u64, offset: u32) -> Option<T> {
+    // SAFETY: the helper checks the address, and any bytes are a valid `Pod`.
+    unsafe { bpf_probe_read_kernel((object + u64::from(offset)) as *const T).ok() }
+}

@@ -1,0 +1,169 @@
+//! Feeds the ledger: a weighted sample of the acquires, and every release.
+
+use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
+use aya_ebpf::helpers::{bpf_get_prandom_u32, bpf_probe_read_user_buf, bpf_ringbuf_query};
+use aya_ebpf::programs::RetProbeContext;
+use hipleak_common::{Counter, Object, ProcessRecord, STACK_BYTES, Sample, StackSample, Tally};
+
+use crate::call::Thread;
+use crate::count::counter;
+use crate::maps::{EVENTS, config, tally};
+use crate::{atomic, process};
+
+/// Samples a second while a count grows. In HIP 5.2's stream leak, 1 signal in 40 survives.
+const WHILE_GROWING: u32 = 100;
+/// Samples a second otherwise.
+const WHILE_LEVEL: u32 = 8;
+
+#[inline(always)]
+pub fn acquired(
+    context: &RetProbeContext,
+    process: &mut ProcessRecord,
+    thread: &Thread,
+    rule: u32,
+    resource: u8,
+    handle: u64,
+    size: u64,
+) -> Option<()> {
+    let (serial, pid, at) = (process.serial, process.pid, process::now());
+    let counter = counter(process, resource)?;
+    let weight = draw(counter, at)?;
+    let object = Object {
+        handle,
+        serial,
+        resource: resource.into(),
+        epoch: counter.epoch as u16,
+    };
+    let sample = Sample {
+        object,
+        at,
+        size,
+        weight,
+        pid,
+    };
+
+    // Half of the ring is kept for releases: a lost one would leave a false survivor.
+    let waiting = waiting();
+    if waiting + size_of::<StackSample>() as u64 > ring_size() / 2 {
+        tally(Tally::StackSkipped);
+        return send(&sample, waiting);
+    }
+    let Some(mut entry) = EVENTS.reserve_untyped::<StackSample>(0) else {
+        tally(Tally::RingFull);
+        return None;
+    };
+    // SAFETY: the entry is ours until it is submitted, and any bytes are a valid `StackSample`.
+    // The context is the thread's registers.
+    let (event, registers) = unsafe { (entry.assume_init_mut(), &*context.regs) };
+    (event.sample, event.rule) = (sample, rule);
+    (event.ip, event.sp, event.bp) = (registers.rip, registers.rsp, registers.rbp);
+    for (outer, call) in event.outer.iter_mut().zip(&thread.calls) {
+        *outer = call.slot;
+    }
+    event.length = copy_stack(registers.rsp, &mut event.bytes);
+    entry.submit(wakeup(waiting, size_of::<StackSample>()));
+    Some(())
+}
+
+#[inline(always)]
+pub fn released(process: &mut ProcessRecord, resource: u8, handle: u64) -> Option<()> {
+    let serial = process.serial;
+    let counter = counter(process, resource)?;
+    let object = Object {
+        handle,
+        serial,
+        resource: resource.into(),
+        epoch: counter.epoch as u16,
+    };
+    if send(&object, waiting()).is_none() {
+        atomic::add(&mut counter.lost_releases, 1);
+    }
+    Some(())
+}
+
+/// Decides at random whether to sample an acquire; if so, returns how many it stands for.
+///
+/// Threads race on the pace, which only moves the rate: the weight always matches the odds.
+#[inline(always)]
+fn draw(counter: &mut Counter, now: u64) -> Option<u32> {
+    let (pace, window) = (&mut counter.pace, (now >> 30) as u32);
+    if window != pace.window {
+        let level = counter.balance as i32;
+        pace.wanted = if level > pace.peak {
+            WHILE_GROWING
+        } else {
+            WHILE_LEVEL
+        };
+        // The peak sinks towards the level, so that an old spike cannot mask a new leak for long.
+        pace.peak = level.max(pace.peak.wrapping_sub(pace.peak.wrapping_sub(level) >> 4));
+        pace.seen_before = if window == pace.window + 1 {
+            pace.seen
+        } else {
+            0
+        };
+        (pace.window, pace.seen) = (window, 0);
+    }
+    pace.seen += 1;
+    let weight = pace
+        .seen
+        .max(pace.seen_before)
+        .div_ceil(pace.wanted.max(1))
+        .max(1);
+    // SAFETY: the helper takes nothing and cannot fail.
+    unsafe { bpf_get_prandom_u32() }
+        .is_multiple_of(weight)
+        .then_some(weight)
+}
+
+/// A read fails whole if it runs past the end of the stack, so ask for less and less.
+#[inline(always)]
+fn copy_stack(sp: u64, bytes: &mut [u8; STACK_BYTES]) -> u32 {
+    for length in [STACK_BYTES, 4096, 3072, 2048, 1024, 512] {
+        // SAFETY: the helper checks the address.
+        if unsafe { bpf_probe_read_user_buf(sp as *const u8, &mut bytes[..length]) }.is_ok() {
+            return length as u32;
+        }
+    }
+    0
+}
+
+#[inline(always)]
+fn send<T>(event: &T, waiting: u64) -> Option<()> {
+    let sent = EVENTS
+        .output_untyped::<T>(event, wakeup(waiting, size_of::<T>()))
+        .ok();
+    if sent.is_none() {
+        tally(Tally::RingFull);
+    }
+    sent
+}
+
+/// A wake-up costs the caller ten times the event, so only the event that crosses a mark pays it.
+#[inline(always)]
+fn wakeup(waiting: u64, size: usize) -> u64 {
+    const HEADER: u64 = 8;
+    let mark = ring_size() / 8;
+    let crosses = waiting < mark && waiting + size as u64 + HEADER >= mark;
+    if crosses {
+        BPF_RB_FORCE_WAKEUP
+    } else {
+        BPF_RB_NO_WAKEUP
+    }
+    .into()
+}
+
+#[inline(always)]
+fn waiting() -> u64 {
+    // SAFETY: the loader turns the static's address into the map's.
+    unsafe {
+        bpf_ringbuf_query(
+            (&raw const EVENTS).cast_mut().cast(),
+            BPF_RB_AVAIL_DATA.into(),
+        )
+    }
+}
+
+#[inline(always)]
+fn ring_size() -> u64 {
+    config(|c| &c.ring_size).into()
+}
