@@ -77,4 +77,14 @@ impl Host {
     pub fn process(&self, pid: u32) -> io::Result<ProcessDir> {
         ProcessDir::open(&self.0.procfs, pid)
     }
+
+    /// Whether `ancestor` is among a process's parents.
+    pub fn descends_from(&self, process: &ProcessDir, ancestor: u32) -> bool {
+        // Pids are reused, so a chain read while processes end could be a circle.
+        const DEEPEST: usize = 1024;
+        let parent = |&pid: &u32| Some(self.process(pid).ok()?.stat().parent);
+        std::iter::successors(Some(process.stat().parent), parent)
+            .take(DEEPEST)
+            .any(|pid| pid == ancestor)
+    }
 }

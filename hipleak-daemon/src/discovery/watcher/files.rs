@@ -1,0 +1,334 @@
+//! What the watcher has the lanes do to files, and what it makes of their answers.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+
+use super::{Message, Watcher, is_same_file};
+use crate::catalog::Runtime;
+use crate::discovery::probed::FileId;
+use crate::discovery::registry::{Target, Use};
+use crate::discovery::{Facts, Opened, Probed, named_runtime};
+use crate::host::Mapping;
+use crate::snapshot::LibraryStatus;
+use crate::text;
+
+/// What a file that a process maps turned out to be.
+pub struct Sighting {
+    pid: u32,
+    start_ticks: u64,
+    mapping: Mapping,
+    mapped_after: Option<Instant>,
+    outcome: Result<Option<Opened>>,
+}
+
+/// How probing a library went.
+pub struct Attached {
+    id: FileId,
+    outcome: Result<(Facts, Probed)>,
+}
+
+impl Use {
+    pub fn is_settled(&self) -> bool {
+        !matches!(self.target, Target::Opening(..))
+    }
+}
+
+impl Watcher {
+    /// Probes the given and the system's libraries, so that their processes count from birth.
+    pub(super) fn pin_libraries(&mut self) -> Result<()> {
+        for path in self.options.libraries.clone() {
+            let context = || format!("cannot probe {}; check --library", shown(&path));
+            let opened = Opened::at(&path).with_context(context)?;
+            if self.options.exclusion(&opened).is_none()
+                && !self.registry.libraries.contains_key(&opened.id)
+            {
+                self.registry.library(&opened).pinned = true;
+                let (id, probed) = (
+                    opened.id,
+                    Probed::attach(opened, Arc::clone(&self.attacher)).with_context(context)?,
+                );
+                self.attached(Attached {
+                    id,
+                    outcome: Ok(probed),
+                });
+            }
+        }
+        for path in self.options.system_libraries(&self.host) {
+            match Opened::at(&path) {
+                Ok(opened) if self.options.exclusion(&opened).is_some() => {}
+                Ok(opened) => {
+                    self.registry.library(&opened).pinned = true;
+                    self.attach(opened);
+                }
+                // If a process maps it, that will be reported as a failure.
+                Err(error) => log::debug!("passing over {}: {error:#}", shown(&path)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Has a lane find out what a mapped file is.
+    pub(super) fn open(
+        &mut self,
+        pid: u32,
+        start_ticks: u64,
+        mapping: Mapping,
+        mapped_after: Option<Instant>,
+    ) {
+        let by_name = named_runtime(&mapping.path);
+        if let Some(runtime) = by_name {
+            let uses = &mut self.registry.process(pid, start_ticks).uses;
+            if !uses
+                .iter()
+                .any(|used| is_same_file(&used.mapping, &mapping))
+            {
+                uses.push(Use {
+                    mapping: mapping.clone(),
+                    mapped_after,
+                    target: Target::Opening(runtime, Instant::now()),
+                });
+            }
+        }
+        let (host, ordinary, post) = (self.host.clone(), self.ordinary.clone(), self.post.clone());
+        let queued = self.lanes.submit(mapping.device, move || {
+            let outcome = if ordinary.contains(&mapping) {
+                Ok(None)
+            } else {
+                host.process(pid)
+                    .map_err(Into::into)
+                    .and_then(|process| Opened::mapped_by(&process, &mapping))
+            };
+            if matches!(outcome, Ok(None)) {
+                ordinary.insert(&mapping);
+            }
+            if by_name.is_some() || matches!(outcome, Ok(Some(_))) {
+                post.send(Message::Sighted(Box::new(Sighting {
+                    pid,
+                    start_ticks,
+                    mapping,
+                    mapped_after,
+                    outcome,
+                })));
+            }
+        });
+        if !queued {
+            self.next_scan = Instant::now();
+        }
+    }
+
+    pub(super) fn sighted(&mut self, sighting: Sighting) {
+        let Sighting {
+            pid,
+            start_ticks,
+            mapping,
+            mut mapped_after,
+            outcome,
+        } = sighting;
+        let uses = &mut self.registry.process(pid, start_ticks).uses;
+        if let Some(earlier) = uses
+            .extract_if(.., |used| is_same_file(&used.mapping, &mapping))
+            .next()
+        {
+            mapped_after = earlier.mapped_after;
+        }
+        let target = match outcome {
+            Ok(opened) => opened.and_then(|opened| self.adopt(opened)),
+            Err(error) if has_vanished(&error) => {
+                // If the process lives, the mapping has moved or changed its bounds.
+                self.post.send(Message::Survey(pid));
+                None
+            }
+            Err(error) => named_runtime(&mapping.path)
+                .map(|runtime| Target::Unprobed(self.failure(runtime, &mapping.path, &error))),
+        };
+        self.registry
+            .process(pid, start_ticks)
+            .uses
+            .extend(target.map(|target| Use {
+                mapping,
+                mapped_after,
+                target,
+            }));
+    }
+
+    /// Decides what to do about a runtime library that a process maps.
+    fn adopt(&mut self, opened: Opened) -> Option<Target> {
+        let (id, mount) = (opened.id, opened.mount);
+        let target = if let Some(reason) = self.options.exclusion(&opened) {
+            Some(Target::Unprobed(Arc::new(Facts::unprobed(
+                opened.runtime,
+                &opened.path,
+                LibraryStatus::Excluded,
+                reason,
+            ))))
+        } else if !self.options.discover && !self.registry.libraries.contains_key(&id) {
+            self.registry
+                .twin(opened.content)
+                .map(|(id, _)| Target::Library { id, mount })
+        } else {
+            self.registry.library(&opened);
+            let users = self.registry.users().remove(&id).unwrap_or_default();
+            if self.registry.libraries[&id]
+                .wants_attaching(users.iter().map(|&(_, _, mount)| mount).chain([mount]))
+            {
+                self.attach(opened);
+                return Some(Target::Library { id, mount });
+            }
+            Some(Target::Library { id, mount })
+        };
+        // Even closing a file can hang.
+        self.lanes.submit(id.0, move || drop(opened));
+        target
+    }
+
+    fn attach(&mut self, opened: Opened) {
+        let library = self.registry.library(&opened);
+        if library.attaching_since.is_some() {
+            return;
+        }
+        let (id, attacher, post) = (opened.id, Arc::clone(&self.attacher), self.post.clone());
+        let job = move || {
+            post.send(Message::Attached(Box::new(Attached {
+                id,
+                outcome: Probed::attach(opened, attacher),
+            })));
+        };
+        library.attaching_since = self.lanes.submit(id.0, job).then(Instant::now);
+    }
+
+    pub(super) fn attached(&mut self, Attached { id, outcome }: Attached) {
+        let Some(mut library) = self.registry.libraries.remove(&id) else {
+            return;
+        };
+        library.attaching_since = None;
+        match outcome {
+            Ok((facts, probed)) => {
+                let twin = self.registry.twin(probed.content());
+                if library.probed.is_none() && twin.is_none() {
+                    announce(&facts);
+                }
+                library
+                    .covered_since
+                    .get_or_insert(twin.map_or_else(Instant::now, |(_, since)| since));
+                (library.facts, library.failed_at) = (Arc::new(facts), None);
+                // The old probes go only now that the new ones count, so no call is missed.
+                library
+                    .probed
+                    .replace(Arc::new(probed))
+                    .into_iter()
+                    .for_each(dispose);
+            }
+            Err(error) => {
+                let facts = self.failure(
+                    library.facts.info.runtime,
+                    Path::new(&library.facts.info.path),
+                    &error,
+                );
+                library.failed_at = Some(Instant::now());
+                if library.probed.is_none() {
+                    library.facts = facts;
+                }
+            }
+        }
+        self.registry.libraries.insert(id, library);
+    }
+
+    fn failure(&mut self, runtime: Runtime, path: &Path, error: &anyhow::Error) -> Arc<Facts> {
+        let facts = Facts::unprobed(runtime, path, LibraryStatus::Failed, &format!("{error:#}"));
+        self.registry.failures += 1;
+        // A damaged library that every job loads would otherwise fill the journal.
+        let level = if self.registry.failures <= 32 || self.registry.failures.is_power_of_two() {
+            log::Level::Warn
+        } else {
+            log::Level::Debug
+        };
+        log::log!(
+            level,
+            "cannot probe {}: {}",
+            facts.info.path,
+            facts.reason.as_deref().unwrap_or_default()
+        );
+        Arc::new(facts)
+    }
+
+    /// Lets go of libraries that nobody maps, and retries or moves the probes that need it.
+    pub(super) fn tend_libraries(&mut self) {
+        let users = self.registry.users();
+        let (mut unused, mut reopen) = (Vec::new(), Vec::new());
+        for (id, library) in &self.registry.libraries {
+            match users.get(id) {
+                None if !library.pinned && library.attaching_since.is_none() => unused.push(*id),
+                Some(users)
+                    if library.wants_attaching(users.iter().map(|&(_, _, mount)| mount)) =>
+                {
+                    reopen.extend(users.first().map(|&(pid, used, _)| {
+                        (pid, self.registry.processes[&pid].start_ticks, used.clone())
+                    }));
+                }
+                _ => {}
+            }
+        }
+        for library in unused
+            .iter()
+            .filter_map(|id| self.registry.libraries.remove(id))
+        {
+            log::debug!("no process maps {} any more", library.facts.info.path);
+            library.probed.into_iter().for_each(dispose);
+        }
+        for (pid, start_ticks, used) in reopen {
+            self.open(pid, start_ticks, used.mapping, used.mapped_after);
+        }
+    }
+
+    pub(super) fn close_all(self) {
+        std::thread::scope(|scope| {
+            for probed in self
+                .registry
+                .libraries
+                .values()
+                .filter_map(|library| library.probed.as_deref())
+            {
+                let _ = std::thread::Builder::new()
+                    .name("detach".into())
+                    .spawn_scoped(scope, || probed.close());
+            }
+        });
+    }
+}
+
+fn dispose(probed: Arc<Probed>) {
+    let _ = std::thread::Builder::new()
+        .name("detach".into())
+        .spawn(move || probed.close());
+}
+
+fn announce(facts: &Facts) {
+    let info = &facts.info;
+    log::info!("probing {} {} at {}", info.runtime, info.version, info.path);
+    for (resource, reason) in &facts.disabled {
+        log::warn!("{resource} is not counted in {}: {reason}", info.path);
+    }
+    for advisory in &info.advisories {
+        log::info!(
+            "{} {} may be affected by {}; see {}",
+            info.runtime,
+            info.version,
+            advisory.id,
+            advisory.reference
+        );
+    }
+}
+
+fn has_vanished(error: &anyhow::Error) -> bool {
+    error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::NotFound)
+}
+
+fn shown(path: &Path) -> String {
+    text::printable(path.as_os_str().as_encoded_bytes())
+}
