@@ -1,0 +1,239 @@
+//! The ledger against a simple model: a list of the live objects and who made each.
+
+use fastrand::Rng;
+
+use super::*;
+
+const SIGNAL: Resource = Resource::HsaSignal;
+const MILLISECOND: u64 = 1_000_000;
+
+/// A process whose runtime reuses handles at once, as HSA's does, seen through a sampler.
+struct World {
+    ledger: Ledger<&'static str>,
+    random: Rng,
+    live: Vec<(u64, &'static str)>,
+    free: Vec<u64>,
+    truth: Truth,
+    now: u64,
+}
+
+impl World {
+    fn new(seed: u64) -> Self {
+        let (ledger, random) = (Ledger::new(Rng::with_seed(!seed)), Rng::with_seed(seed));
+        Self {
+            ledger,
+            random,
+            live: Vec::new(),
+            free: Vec::new(),
+            truth: Truth::default(),
+            now: 0,
+        }
+    }
+
+    fn object(&self, handle: u64) -> Object {
+        Object {
+            handle,
+            serial: 1,
+            resource: SIGNAL as u16,
+            epoch: self.truth.epoch.try_into().unwrap(),
+        }
+    }
+
+    fn acquire(&mut self, site: &'static str, one_in: u32) {
+        let handle = self.free.pop().unwrap_or(self.live.len() as u64 + 1);
+        self.live.push((handle, site));
+        self.now += MILLISECOND;
+        if self.random.u32(..one_in) == 0 {
+            let sample = Sample {
+                object: self.object(handle),
+                at: self.now,
+                size: 0,
+                weight: one_in,
+                pid: 1,
+            };
+            self.ledger.acquired(sample, Some(site));
+        }
+        self.unwind();
+    }
+
+    fn release(&mut self, index: usize, lost: bool) {
+        let (handle, _) = self.live.swap_remove(index);
+        self.free.push(handle);
+        if lost {
+            self.truth.lost_releases += 1;
+        } else {
+            self.ledger.released(self.object(handle));
+        }
+    }
+
+    fn unwind(&mut self) {
+        while let Some((ticket, site)) = self.ledger.next_survivor(seconds(self.now)) {
+            self.ledger.unwound(ticket, Some(frames(site)));
+        }
+    }
+
+    fn review(&mut self) -> Option<Summary> {
+        self.now += 2000 * MILLISECOND;
+        self.unwind();
+        self.truth.outstanding = self.live.len() as u64;
+        self.ledger.review(1, SIGNAL, self.truth, seconds(self.now))
+    }
+
+    fn true_share(&self, site: &str) -> f64 {
+        self.live.iter().filter(|(_, by)| *by == site).count() as f64 / self.live.len() as f64
+    }
+}
+
+fn frames(site: &str) -> Arc<[Frame]> {
+    [Frame {
+        function: Some(site.into()),
+        ..Frame::default()
+    }]
+    .into()
+}
+
+fn share(summary: &Summary, name: &str) -> f64 {
+    summary
+        .sites
+        .iter()
+        .filter(|site| site.frames == frames(name))
+        .map(|site| site.share)
+        .sum()
+}
+
+#[test]
+fn while_objects_are_few_the_ledger_equals_the_model() {
+    for seed in 0..50 {
+        let mut world = World::new(seed);
+        for _ in 0..1500 {
+            if world.live.is_empty() || world.random.u8(..10) < 6 {
+                let site = ["a", "b", "c"][world.random.usize(..3)];
+                world.acquire(site, 1);
+            } else {
+                let index = world.random.usize(..world.live.len());
+                world.release(index, false);
+            }
+        }
+        let summary = world.review().unwrap();
+        assert!(
+            (summary.objects - world.live.len() as f64).abs() < 1e-6,
+            "seed {seed}"
+        );
+        for site in ["a", "b", "c"] {
+            assert!(
+                (share(&summary, site) - world.true_share(site)).abs() < 1e-9,
+                "seed {seed}"
+            );
+        }
+        assert!((summary.ages.iter().map(|bucket| bucket.share).sum::<f64>() - 1.0).abs() < 1e-9);
+    }
+}
+
+#[test]
+fn a_thinly_sampled_leak_outweighs_a_pool_and_a_busy_site_in_bounded_memory() {
+    for seed in 0..5 {
+        let mut world = World::new(seed);
+        (0..3000).for_each(|_| world.acquire("pool", 1));
+        for _ in 0..30_000 {
+            world.acquire("leak", 10);
+            world.acquire("busy", 10);
+            world.release(world.live.len() - 1, false);
+        }
+        let summary = world.review().unwrap();
+        assert_eq!(summary.sites[0].frames, frames("leak"));
+        assert!(
+            (share(&summary, "leak") - world.true_share("leak")).abs() < 0.03,
+            "seed {seed}"
+        );
+        assert!(share(&summary, "busy") < 0.005, "seed {seed}");
+        assert!(
+            (summary.objects / world.live.len() as f64 - 1.0).abs() < 0.1,
+            "seed {seed}"
+        );
+        assert!(
+            summary
+                .sites
+                .iter()
+                .map(|site| site.samples as usize)
+                .sum::<usize>()
+                <= LARGEST_BOOK
+        );
+    }
+}
+
+#[test]
+fn lost_releases_blame_no_healthy_site_and_spare_old_evidence() {
+    for seed in 0..20 {
+        let mut world = World::new(seed);
+        (0..200).for_each(|_| world.acquire("leak", 1));
+        world.review();
+        (0..500).for_each(|_| world.acquire("busy", 1));
+        while world.live.len() > 200 {
+            let lost = world.random.bool();
+            world.release(world.live.len() - 1, lost);
+        }
+        let summary = world.review().unwrap();
+        assert!(summary.has_gaps);
+        assert_eq!(
+            (summary.sites.len(), summary.sites[0].samples),
+            (1, 200),
+            "seed {seed}"
+        );
+    }
+}
+
+#[test]
+fn a_late_answer_does_not_name_the_handles_next_owner() {
+    let mut world = World::new(0);
+    world.acquire("first", 1);
+    let (ticket, _) = world.ledger.next_survivor(10.0).unwrap();
+    world.release(0, false);
+    world.acquire("second", 1);
+    world.ledger.unwound(ticket, Some(frames("first")));
+    assert_eq!(world.review().unwrap().sites[0].frames, frames("second"));
+}
+
+#[test]
+fn a_bulk_release_or_the_end_of_the_process_empties_the_book() {
+    let mut world = World::new(0);
+    world.acquire("old", 1);
+    world.truth.epoch += 1;
+    assert!(world.review().is_none());
+    world.acquire("new", 1);
+    assert_eq!(world.review().unwrap().sites.len(), 1);
+    world.ledger.retain(|_| false);
+    assert!(world.review().is_none());
+}
+
+#[test]
+fn stacks_that_nobody_unwinds_are_dropped_and_counted() {
+    let mut ledger = Ledger::new(Rng::with_seed(0));
+    for handle in 0..MOST_WAITING as u64 + 10 {
+        let object = Object {
+            handle,
+            serial: 1,
+            resource: 0,
+            epoch: 0,
+        };
+        ledger.acquired(
+            Sample {
+                object,
+                at: handle,
+                size: 0,
+                weight: 1,
+                pid: 1,
+            },
+            Some(()),
+        );
+    }
+    assert_eq!(ledger.dropped_stacks(), 10);
+}
+
+#[test]
+fn shares_shrink_where_most_objects_were_never_seen() {
+    let mut world = World::new(0);
+    (0..100).for_each(|_| world.acquire("leak", 1));
+    let mut summary = world.review().unwrap();
+    summary.share_out_of(400);
+    assert!((summary.sites[0].share - 0.25).abs() < 1e-9);
+}
