@@ -9,6 +9,7 @@ use crate::catalog::{Resource, Runtime};
 
 /// hipleak's own state.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Daemon {
     /// Whether the probes are loaded and the libraries known at start are attached.
     pub ready: bool,

@@ -125,7 +125,7 @@ pub struct Gauge {
 }
 
 /// Something that a growing process can run out of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Limit {
     /// The memory limit of its cgroup or an ancestor.
