@@ -1,3 +1,5 @@
 //! The `hipleak` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    hipleak_daemon::cli::main()
+}

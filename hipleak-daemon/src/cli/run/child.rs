@@ -1,0 +1,55 @@
+//! The command under test. It keeps hipleak's input and output, and gets its signals.
+
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitStatus};
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, WaitOptions};
+
+use crate::cli::signals::Signals;
+
+/// The signals to catch: all but the first are passed on.
+pub const SIGNALS: &[Signal] = &[
+    Signal::CHILD,
+    Signal::HUP,
+    Signal::INT,
+    Signal::QUIT,
+    Signal::TERM,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::ALARM,
+];
+
+pub struct Child(Pid);
+
+impl Child {
+    pub fn start(command: &[OsString], signals: &Signals) -> Result<Self> {
+        let (program, arguments) = command.split_first().context("no command")?;
+        // Descendants whose parents end then stay hipleak's own, and so stay in the run.
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        let mut command = Command::new(program);
+        signals.spare(command.args(arguments));
+        let child = command
+            .spawn()
+            .with_context(|| format!("cannot start {}", program.display()))?;
+        Ok(Self(Pid::from_child(&child)))
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.0.as_raw_pid().cast_unsigned()
+    }
+
+    /// Passes signals on and reaps orphans. Returns how the command ended, once it has.
+    pub fn attend(&mut self, signals: &Signals) -> Option<ExitStatus> {
+        while let Some(received) = signals.take() {
+            if received.signal != Signal::CHILD && !received.from_terminal {
+                let _ = rustix::process::kill_process(self.0, received.signal);
+            }
+        }
+        let mut reaped = std::iter::from_fn(|| rustix::process::wait(WaitOptions::NOHANG).ok()?);
+        reaped
+            .find(|&(pid, _)| pid == self.0)
+            .map(|(_, status)| ExitStatus::from_raw(status.as_raw()))
+    }
+}

@@ -1,0 +1,95 @@
+//! `hipleak run`: judges one command, with no daemon.
+
+mod child;
+mod judge;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use self::child::Child;
+use self::judge::{Judge, Outcome};
+use super::signals::Signals;
+use super::tracing;
+use crate::export::report::{self, Format};
+use crate::monitor::Monitor;
+
+const INTERVAL: Duration = Duration::from_millis(100);
+
+/// Runs a command, and says whether it or its children leak
+///
+/// Exits with the first that applies: 3 for a leak, 5 if the command failed, 4 if the run was
+/// inconclusive, 0 if it was clean.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Write the report of the worst process to this file
+    #[arg(long, env = "HIPLEAK_REPORT", value_name = "FILE")]
+    report: Option<PathBuf>,
+
+    /// The form of that report [default: by the file's extension, else markdown]
+    #[arg(long, env = "HIPLEAK_FORMAT", value_enum, ignore_case = true)]
+    format: Option<Format>,
+
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+
+    #[command(flatten)]
+    tracing: tracing::Args,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let signals = Signals::catch(child::SIGNALS).context("cannot catch signals")?;
+    let mut options = args.tracing.options();
+    options.discovery.ancestor = Some(std::process::id());
+    let mut monitor = Monitor::start(options, &args.tracing.host())?;
+    // Now, so that a wrong path does not cost a whole run.
+    let cannot_write = |path: &Path| {
+        format!(
+            "cannot write the report to {}; check --report",
+            path.display()
+        )
+    };
+    let file = args
+        .report
+        .as_deref()
+        .map(|path| File::create(path).with_context(|| cannot_write(path)))
+        .transpose()?;
+
+    let mut child = match Child::start(&args.command, &signals) {
+        Ok(child) => child,
+        Err(error) => {
+            log::error!("{error:#}");
+            return Ok(Outcome::Failed.into());
+        }
+    };
+    let (start, mut judge) = (Instant::now(), Judge::default());
+    let status = loop {
+        monitor.follow(Instant::now() + INTERVAL, signals.as_fd());
+        if let Some(status) = child.attend(&signals) {
+            break status;
+        }
+        judge.record(start.elapsed(), monitor.sample()?);
+    };
+
+    let ruling = judge.rule(start.elapsed(), status);
+    let _ = io::stderr().write_all(ruling.words().as_bytes());
+    if let Some((mut file, path)) = file.zip(args.report.as_deref()) {
+        let format = args.format.unwrap_or_else(|| format_of(path));
+        let text = report::render(&ruling.worst(child.pid(), &args.command), format);
+        file.write_all(text.as_bytes())
+            .with_context(|| cannot_write(path))?;
+    }
+    Ok(ruling.outcome.into())
+}
+
+fn format_of(path: &Path) -> Format {
+    let extension = path.extension().unwrap_or_default().to_string_lossy();
+    clap::ValueEnum::from_str(&extension, true).unwrap_or_default()
+}

@@ -1,0 +1,144 @@
+//! The options of `hipleak serve`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::cli::logger::Verbosity;
+use crate::cli::tracing::{self, patterns};
+use crate::monitor::{self, Filter, Selection};
+use crate::verdict::Sensitivity;
+use crate::{store, web};
+
+/// Watches every GPU process, and serves Prometheus metrics
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Where to serve /metrics, /health and the summary page; :10477 is every interface
+    #[arg(long = "web.listen-address", env = "HIPLEAK_WEB_LISTEN_ADDRESS", value_name = "ADDRESS", default_value = "127.0.0.1:10477", value_parser = web::parse_listen_address)]
+    pub listen_address: SocketAddr,
+
+    /// TLS and passwords for that port, in the format of Prometheus's exporter toolkit
+    #[arg(
+        long = "web.config.file",
+        env = "HIPLEAK_WEB_CONFIG_FILE",
+        value_name = "FILE"
+    )]
+    pub web_config: Option<PathBuf>,
+
+    /// How often to read the counts and judge them
+    #[arg(long, env = "HIPLEAK_INTERVAL", value_name = "DURATION", default_value = "5s", value_parser = parse_interval)]
+    pub interval: Duration,
+
+    /// How much evidence a leak needs
+    #[arg(
+        long,
+        env = "HIPLEAK_SENSITIVITY",
+        value_enum,
+        default_value_t,
+        ignore_case = true
+    )]
+    sensitivity: Sensitivity,
+
+    /// The share of one core that probes may cost a process, averaged over a minute, or off
+    #[arg(long, env = "HIPLEAK_OVERHEAD_BUDGET", value_name = "SHARE", default_value = "0.5", value_parser = parse_budget)]
+    overhead_budget: Budget,
+
+    /// The folder for the socket, the reports and the histories
+    #[arg(long, env = "HIPLEAK_STATE_DIR", value_name = "DIR", default_value = store::DEFAULT_DIR)]
+    pub state_dir: PathBuf,
+
+    /// The group that may use `hipleak status` and `hipleak report`, besides root
+    #[arg(long, env = "HIPLEAK_GROUP", value_name = "GROUP")]
+    pub group: Option<String>,
+
+    /// How much to log
+    #[arg(
+        long,
+        env = "HIPLEAK_LOG_LEVEL",
+        value_name = "LEVEL",
+        value_enum,
+        default_value = "info",
+        ignore_case = true
+    )]
+    pub log_level: Verbosity,
+
+    /// Report only processes whose name matches, with * and ?
+    #[arg(
+        long,
+        env = "HIPLEAK_INCLUDE_PROCESS",
+        value_name = "PATTERN",
+        value_delimiter = ',',
+        help_heading = "Processes"
+    )]
+    include_process: Vec<String>,
+
+    /// Do not report processes whose name matches
+    #[arg(
+        long,
+        env = "HIPLEAK_EXCLUDE_PROCESS",
+        value_name = "PATTERN",
+        value_delimiter = ',',
+        help_heading = "Processes"
+    )]
+    exclude_process: Vec<String>,
+
+    /// Report only processes whose cgroup path matches, such as */gpu.slice/*
+    #[arg(
+        long,
+        env = "HIPLEAK_INCLUDE_CGROUP",
+        value_name = "PATTERN",
+        value_delimiter = ',',
+        help_heading = "Processes"
+    )]
+    include_cgroup: Vec<String>,
+
+    /// Do not report processes whose cgroup path matches
+    #[arg(
+        long,
+        env = "HIPLEAK_EXCLUDE_CGROUP",
+        value_name = "PATTERN",
+        value_delimiter = ',',
+        help_heading = "Processes"
+    )]
+    exclude_cgroup: Vec<String>,
+
+    #[command(flatten)]
+    pub tracing: tracing::Args,
+}
+
+impl Args {
+    pub fn options(&self) -> monitor::Options {
+        let filter = |include, exclude| Filter {
+            include: patterns(include),
+            exclude: patterns(exclude),
+        };
+        monitor::Options {
+            selection: Selection {
+                names: filter(&self.include_process, &self.exclude_process),
+                cgroups: filter(&self.include_cgroup, &self.exclude_cgroup),
+            },
+            sensitivity: self.sensitivity,
+            overhead_budget: self.overhead_budget.0,
+            ..self.tracing.options()
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Budget(Option<f64>);
+
+fn parse_budget(text: &str) -> Result<Budget, &'static str> {
+    match text.parse() {
+        Ok(share @ 0.001..=1024.0) => Ok(Budget(Some(share))),
+        _ if text.eq_ignore_ascii_case("off") => Ok(Budget(None)),
+        _ => Err("give a share of one core from 0.001 up, such as 0.05, or off"),
+    }
+}
+
+fn parse_interval(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_millis(50)..=Duration::from_secs(30);
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|interval| allowed.contains(interval))
+        .ok_or("give a duration from 50ms to 30s, such as 5s")
+}

@@ -1,0 +1,121 @@
+//! `hipleak serve`: the daemon.
+
+mod args;
+mod readers;
+
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+pub use args::Args;
+use rustix::process::{Resource, Rlimit, Signal};
+use sd_notify::NotifyState;
+
+use self::readers::Readers;
+use super::logger;
+use super::signals::Signals;
+use crate::evidence::Evidence;
+use crate::monitor::Monitor;
+use crate::snapshot::{Snapshot, State};
+use crate::store::{self, Store};
+use crate::web::Server;
+
+/// How often freed memory goes back to the kernel.
+const TRIM_EVERY: Duration = Duration::from_secs(30);
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    logger::as_daemon(args.log_level);
+    // A hang-up asks other daemons to reload; the web configuration is reloaded as it changes.
+    let signals = Signals::catch(&[Signal::TERM, Signal::INT, Signal::HUP])
+        .context("cannot catch signals")?;
+    prepare_process();
+    let group = args
+        .group
+        .as_deref()
+        .filter(|name| !name.is_empty())
+        .map(store::group_id)
+        .transpose()?;
+    let server = Server::bind(args.listen_address, args.web_config.as_deref())?;
+    let host = args.tracing.host();
+    let mut monitor = Monitor::start(args.options(), &host)?;
+    let mut evidence = Evidence::resume(Store::open(&args.state_dir, group), &host, &mut monitor);
+
+    let (publisher, latest) =
+        tokio::sync::watch::channel(Arc::new(evidence.record(monitor.sample()?, &monitor)));
+    let readers = Readers::start(server, &args.state_dir, group, latest)?;
+    notify(&[NotifyState::Ready]);
+
+    let heartbeat = sd_notify::watchdog_enabled().map_or(args.interval, |limit| limit / 4);
+    let (mut next_sample, mut next_trim) = (Instant::now() + args.interval, Instant::now());
+    while signals
+        .take()
+        .is_none_or(|received| received.signal == Signal::HUP)
+    {
+        if Instant::now() >= next_trim {
+            release_free_memory();
+            next_trim = Instant::now() + TRIM_EVERY;
+        }
+        notify(&[
+            NotifyState::Watchdog,
+            NotifyState::Status(&headline(&publisher.borrow())),
+        ]);
+        monitor.follow(next_sample.min(Instant::now() + heartbeat), signals.as_fd());
+        if Instant::now() >= next_sample {
+            publisher.send_replace(Arc::new(evidence.record(monitor.sample()?, &monitor)));
+            next_sample = (next_sample + args.interval).max(Instant::now() + args.interval / 2);
+        }
+    }
+
+    log::info!("stopping");
+    notify(&[NotifyState::Stopping]);
+    drop(readers);
+    evidence.close(&monitor);
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Does nothing unless systemd is listening.
+fn notify(states: &[NotifyState]) {
+    if let Err(error) = sd_notify::notify(states) {
+        log::debug!("cannot notify systemd: {error}");
+    }
+}
+
+/// The line that `systemctl status` shows.
+fn headline(snapshot: &Snapshot) -> String {
+    let leaking = snapshot
+        .processes
+        .iter()
+        .filter(|process| process.state == State::Leaking)
+        .count();
+    format!(
+        "Processes: {} traced, {leaking} leaking",
+        snapshot.processes.len()
+    )
+}
+
+fn prepare_process() {
+    // Every perf link takes a descriptor.
+    let most = rustix::process::getrlimit(Resource::Nofile).maximum;
+    let _ = rustix::process::setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: most,
+            maximum: most,
+        },
+    );
+    // SAFETY: this only sets a parameter. An arena for each thread would keep its peak for ever.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+}
+
+fn release_free_memory() {
+    // SAFETY: this frees only what is not in use.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
