@@ -17,11 +17,13 @@
 mod harness;
 mod setup;
 
+pub use harness::cgroup::Cgroup;
 pub use harness::daemon::{Daemon, DaemonBuilder};
 pub use harness::http;
 pub use harness::metrics::{Metrics, Sample};
 pub use harness::namespace::Namespace;
 pub use harness::process::{Process, field};
+pub use harness::puppet::Puppet;
 pub use harness::wait::{patience, wait_for, wait_for_within, wait_until};
 pub use setup::pocl::Pocl;
 pub use setup::release::{Installed, Release};

@@ -21,7 +21,9 @@ fn hip_runs_on_the_null_gpu_from_a_private_copy() {
 #[ignore = "needs PoCL unpacked; run cargo xtask test"]
 fn pocl_builds_and_runs_a_kernel() {
     let pocl = Pocl::copy().unwrap();
-    assert_eq!(command::output(&mut pocl.command("smoke")).unwrap(), "42\n");
+    let mut smoke = Process::spawn(&mut pocl.command("smoke"));
+    smoke.send("");
+    assert_eq!(smoke.wait_for_line(""), "42");
 }
 
 #[test]

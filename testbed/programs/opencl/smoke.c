@@ -1,9 +1,9 @@
-/* Builds and runs one kernel, to show that the unpacked PoCL works. Prints its result. */
+/* Builds and runs one kernel for each line of input, in a new context, and prints its result. */
 #include <stdio.h>
 
 #include <CL/cl.h>
 
-int main(void)
+static int answer(void)
 {
     const char *source = "kernel void answer(global int *out) { *out = 6 * 7; }";
     const size_t one = 1;
@@ -25,5 +25,13 @@ int main(void)
         clEnqueueReadBuffer(queue, out, CL_TRUE, 0, sizeof result, &result, 0, NULL, NULL))
         return 3;
     printf("%d\n", result);
-    return 0;
+    return fflush(stdout);
+}
+
+int main(void)
+{
+    int failure = 0;
+    for (char line[64]; !failure && fgets(line, sizeof line, stdin);)
+        failure = answer();
+    return failure;
 }

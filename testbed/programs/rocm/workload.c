@@ -26,7 +26,7 @@
 
 static long iterations = 10000, rate, sync_every = 100, report_every, bytes = 4096;
 static unsigned event_flags;
-static bool cross_device, no_kernels, stop_at_end;
+static bool cross_device, no_kernels, stop_at_end, wait_at_end;
 
 static struct lane { int device; hipStream_t stream; void *buffer; } a, b;
 static hipEvent_t shared_event;
@@ -128,6 +128,32 @@ void signal_churn(void)
     CHECK(hsa_signal_destroy(s));
 }
 
+/* Keeps 200 signals in flight, each for a moment. */
+void busy_ring(void)
+{
+    static hsa_signal_t ring[200];
+    static unsigned next;
+    hsa_signal_t *slot = &ring[next++ % 200];
+    if (slot->handle)
+        CHECK(hsa_signal_destroy(*slot));
+    CHECK(hsa_signal_create(1, 0, NULL, slot));
+}
+
+void masked_leak(void)
+{
+    signal_leak();
+    for (int i = 0; i < 20; i++)
+        busy_ring();
+}
+
+void heavy_leak(void)
+{
+    void *ballast = malloc(bytes);
+    CHECK(!ballast);
+    memset(ballast, 1, bytes);
+    signal_leak();
+}
+
 void stream_churn(void)
 {
     struct lane l = a;
@@ -150,6 +176,8 @@ static const struct mode { const char *name; void (*step)(void); bool hip; const
     { "host-malloc-leak", host_malloc_leak, true, "leak: hipHostMalloc" },
     { "stream-leak", stream_leak, true, "leak: create and use a stream" },
     { "signal-leak", signal_leak, false, "leak: hsa_signal_create (no HIP)" },
+    { "masked-leak", masked_leak, false, "leak: one signal, beside 20 that are destroyed (no HIP)" },
+    { "heavy-leak", heavy_leak, false, "leak: a signal and -b bytes of heap (no HIP)" },
     { "census", NULL, true, "call each primitive once and report after each" },
 };
 #define MODES (sizeof modes / sizeof *modes)
@@ -236,6 +264,8 @@ static void loop(const struct mode *mode)
     report("end");
     if (stop_at_end)
         raise(SIGSTOP);
+    for (char line[64]; wait_at_end && fgets(line, sizeof line, stdin);)
+        report("now");
 
     if (mode->hip) {
         CHECK(hipEventDestroy(shared_event));
@@ -262,6 +292,7 @@ static int usage(void)
           "  -x    put the waiting stream on device 1\n"
           "  -k    launch no kernels between events\n"
           "  -z    stop (SIGSTOP) after the loop, so that counts can be read\n"
+          "  -w    after the loop, report for each line of input, until it ends\n"
           "modes:\n", stderr);
     for (size_t i = 0; i < MODES; i++)
         fprintf(stderr, "  %-17s %s\n", modes[i].name, modes[i].help);
@@ -270,7 +301,7 @@ static int usage(void)
 
 int main(int argc, char **argv)
 {
-    for (int option; (option = getopt(argc, argv, "n:r:s:p:b:txkz")) != -1;) {
+    for (int option; (option = getopt(argc, argv, "n:r:s:p:b:txkzw")) != -1;) {
         switch (option) {
         case 'n': iterations = atol(optarg); break;
         case 'r': rate = atol(optarg); break;
@@ -281,6 +312,7 @@ int main(int argc, char **argv)
         case 'x': cross_device = true; break;
         case 'k': no_kernels = true; break;
         case 'z': stop_at_end = true; break;
+        case 'w': wait_at_end = true; break;
         default: return usage();
         }
     }

@@ -1,0 +1,156 @@
+//! Reports name the caller and the layer, and outlive both the process and the daemon.
+
+use std::fs;
+use std::process::Command;
+
+use hipleak_daemon::catalog::Resource;
+use hipleak_daemon::snapshot::{self, Layer, Site, State};
+use hipleak_testbed::{Daemon, Namespace, Process, Puppet, Release, Rocm, wait_for_within};
+
+use crate::support::*;
+
+/// The report of a process that grows, once it is a minute old.
+fn report_after_a_minute(daemon: &Daemon, pid: u32) -> snapshot::Process {
+    wait_for_within(time_for_a_verdict(), "a minute of growth", || {
+        let report = report(daemon, pid)?;
+        let age = report.observed_at - report.started_at;
+        (age >= 60.0 && report.state != State::Stable).then_some(report)
+    })
+}
+
+fn signal_sites(report: &snapshot::Process) -> &[Site] {
+    let mut resources = report.resources.iter();
+    let signals = resources.find(|used| used.resource == Resource::HsaSignal);
+    &signals.expect("signals were used").sites
+}
+
+/// Whether `caller` calls `callee` directly on this stack.
+fn calls_directly(site: &Site, caller: &str, callee: &str) -> bool {
+    site.frames.windows(2).any(|pair| {
+        pair[0].function.as_deref() == Some(callee) && pair[1].function.as_deref() == Some(caller)
+    })
+}
+
+#[track_caller]
+fn assert_blames(report: &snapshot::Process, caller: &str, callee: &str) {
+    let sites = signal_sites(report);
+    let blamed = sites.iter().filter(|s| calls_directly(s, caller, callee));
+    let share: f64 = blamed.map(|site| site.share).sum();
+    println!(
+        "{caller} -> {callee} has {:.1}% of the signals",
+        share * 100.0
+    );
+    assert!(share >= 0.8, "{sites:#?}");
+    assert!(calls_directly(&sites[0], caller, callee), "{sites:#?}");
+}
+
+fn layer(report: &snapshot::Process) -> Option<Layer> {
+    report.diagnosis.as_ref().map(|diagnosis| diagnosis.layer)
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn the_stream_leak_of_hip_5_2_is_put_down_to_the_runtime() {
+    let rocm = Rocm::copy(Release::V5_2_3).unwrap();
+    let daemon = daemon_on(&rocm).start();
+    let leaker = endless(Process::spawn, &rocm, &["stream-churn", "-r", "200"]);
+    let report = report_after_a_minute(&daemon, leaker.pid());
+    assert_blames(&report, "stream_churn", "hipStreamCreate");
+    assert_eq!(layer(&report), Some(Layer::Runtime));
+    let mut advisories = report.runtimes.iter().flat_map(|r| &r.advisories);
+    assert!(advisories.any(|advisory| advisory.id.contains("stream")));
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn forgotten_events_are_put_down_to_the_application() {
+    let rocm = Rocm::selected();
+    let daemon = daemon_on(&rocm).start();
+    let leaker = endless(Process::spawn, &rocm, &["event-leak", "-r", "200"]);
+    let report = report_after_a_minute(&daemon, leaker.pid());
+    let sites = signal_sites(&report);
+    assert!(
+        calls_directly(&sites[0], "event_leak", "record"),
+        "{sites:#?}"
+    );
+    assert_blames(&report, "record", "hipEventRecord");
+    assert_eq!(layer(&report), Some(Layer::Application));
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_leaking_site_comes_before_a_busier_healthy_one() {
+    let rocm = Rocm::selected();
+    let daemon = daemon_on(&rocm).start();
+    let leaker = endless(Process::spawn, &rocm, &["masked-leak", "-r", "100"]);
+    let report = report_after_a_minute(&daemon, leaker.pid());
+    assert_blames(&report, "signal_leak", "hsa_signal_create");
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn signals_leaked_before_the_start_are_read_from_the_pool() {
+    const LEAKED: u64 = 142_909;
+    let (rocm, namespace) = (Rocm::selected(), Namespace::create());
+    let mut puppet = Puppet::inside(&namespace, &rocm);
+    // Freed slots keep their mark, and must not be counted.
+    puppet.load(rocm.hsa()).tell("init").tell("create 152909");
+    let pid = puppet.tell("destroy 10000").pid();
+
+    let daemon = daemon().inside(&namespace).start();
+    let metrics = daemon.wait_until("a scan", |metrics| accuracy(metrics, pid) == "scanned");
+    let level = metrics.outstanding(pid, SIGNAL).unwrap();
+    println!("ROCm {}: {LEAKED} signals read as {level}", rocm.release());
+    assert!(level.abs_diff(LEAKED) <= LEAKED / 100);
+
+    puppet.tell("create 500");
+    daemon.wait_for_outstanding(pid, SIGNAL, level + 500);
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_report_survives_the_killing_of_its_process_and_of_the_daemon() {
+    let rocm = Rocm::selected();
+    let mut daemon = daemon_on(&rocm).start();
+    let mut leaker = endless(Process::spawn, &rocm, &["signal-leak", "-r", "500"]);
+    let pid = leaker.pid();
+    report_after_a_minute(&daemon, pid);
+
+    leaker.kill();
+    daemon.wait_until("its end to be seen", |metrics| {
+        metrics.process(pid).is_none()
+    });
+    daemon.scrape_fresh();
+    daemon.restart();
+
+    let kept = report(&daemon, pid).expect("a report after the restart");
+    assert!(kept.ended.is_some_and(|ending| !ending.oom_killed));
+    assert_blames(&kept, "signal_leak", "hsa_signal_create");
+    assert!(
+        daemon
+            .report_as(pid, "markdown")
+            .unwrap()
+            .contains("signal_leak")
+    );
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_read_only_state_folder_costs_a_warning_and_not_the_monitoring() {
+    let (rocm, namespace) = (Rocm::selected(), Namespace::create());
+    let daemon = daemon_on(&rocm).inside(&namespace);
+    let state = daemon.state_dir();
+    fs::create_dir(&state).unwrap();
+    namespace.run(
+        Command::new("mount")
+            .args(["-t", "tmpfs", "-o", "ro", "none"])
+            .arg(&state),
+    );
+
+    let daemon = daemon.start();
+    let mut puppet = Puppet::inside(&namespace, &rocm);
+    puppet.load(rocm.hsa()).tell("init");
+    wait_for_totals(&daemon, puppet.tell("create 100"));
+    daemon.wait_for_log(state.to_str().unwrap());
+    daemon.wait_for_log("Read-only file system");
+}
