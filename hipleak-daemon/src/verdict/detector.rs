@@ -68,8 +68,8 @@ impl Detector {
         if self.open_leak().is_none() {
             let rule = Rule::new(self.unit, sensitivity);
             let excused = |rise: &_| self.leak.as_ref().is_some_and(|leak| leak.excuses(rise));
-            let points = self.trend.floor.points();
-            let creep = || rule.creeps(&rises, points).find(|rise| !excused(rise));
+            let floor = &self.trend.floor;
+            let creep = || rule.creeps(&rises, floor).find(|rise| !excused(rise));
             if let Some(rise) = rule.flood(&footholds, &rises).or_else(creep) {
                 self.leak = Some(Box::new(Leak::new(&rise)));
             }

@@ -1,9 +1,9 @@
 //! When a rise is a leak: it is too large or too long for a warm-up, and it is not slowing.
 
+use super::floor::Floor;
 use super::rise::{Footholds, Rise};
 use super::trend::steps;
 use super::{HOUR, MINUTE, Unit};
-use crate::snapshot::Point;
 
 const MIB: f64 = 1024.0 * 1024.0;
 
@@ -13,8 +13,10 @@ const FLOOD_STEPS: usize = 4;
 const FLOOD_STEP: f64 = 24.0;
 /// A rise keeps up if its pace is at least this. A leak's is about 1, a square root's 0.8.
 const STEADY_PACE: f64 = 0.92;
-/// What is asked of a rise whose size leaves no doubt, or whose bursts blur its pace.
+/// What is asked of a rise whose size leaves no doubt.
 pub const LOOSE_PACE: f64 = 0.6;
+/// What is asked of a rise whose bursts blur its pace.
+const BURSTY_PACE: f64 = 0.5;
 /// A rise is bursty if one step is faster than the one before by this share of its rate.
 const BURSTY: f64 = 0.5;
 /// A few objects always come unevenly, so bursts count only from this many hourly gains.
@@ -24,6 +26,10 @@ const WARM_UP_PACE: f64 = 0.3;
 /// The gain must be this many times the drift. A process is judged all day, so chance gets many
 /// tries.
 const DRIFT_MARGIN: f64 = 40.0;
+/// The gain must be this many times the ebb, of which noise and the slots hide a part.
+const EBB_MARGIN: f64 = 3.0;
+/// Pauses between requests make steps up to this long uneven. Longer ones must be gradual.
+const IDLE_SPELL: f64 = 8.0 * MINUTE;
 
 /// How much evidence a leak needs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -60,11 +66,11 @@ impl Rule {
         };
         match unit {
             Unit::Objects => Self {
-                // HIP's signal pools hold up to 65,000 per GPU.
-                pool: 65_536.0,
+                // HIP's signal pool holds up to 65,000, and other objects come on top.
+                pool: 100_000.0,
                 warm_up_step: 4.0 * MINUTE,
                 gain_in_an_hour: 360.0,
-                least_gain: 32.0,
+                least_gain: 50.0,
                 patience,
             },
             Unit::Bytes => Self {
@@ -88,7 +94,7 @@ impl Rule {
     }
 
     /// The rises that are longer than any warm-up's. `rises` come shortest first.
-    pub fn creeps(&self, rises: &[Rise], points: &[Point]) -> impl Iterator<Item = Rise> {
+    pub fn creeps(&self, rises: &[Rise], floor: &Floor) -> impl Iterator<Item = Rise> {
         // Any curve looks straight from close by, so the middle of the whole rise is a yardstick.
         let whole = rises.iter().rfind(|rise| rise.pace() >= WARM_UP_PACE);
         let earlier_rate = whole.map_or(0.0, |whole| whole.thirds()[1]);
@@ -96,8 +102,7 @@ impl Rule {
             rise.step >= self.warm_up_step * self.patience
                 && rise.firm_gain() >= self.gain_needed(rise.span())
                 && self.keeps_up(rise, earlier_rate)
-                && !rise.could_be_noise(points)
-                && rise.gain() >= DRIFT_MARGIN * rise.drift(points)
+                && !could_be_chance(rise, floor)
         })
     }
 
@@ -106,11 +111,19 @@ impl Rule {
         let pace = rise.pace().min(rise.rate().min(last_rate) / earlier_rate);
         let bursty =
             rise.burstiness() >= BURSTY && rise.gain() >= BURSTY_GAIN * self.gain_in_an_hour;
-        pace >= if bursty { LOOSE_PACE } else { STEADY_PACE }
+        pace >= if bursty { BURSTY_PACE } else { STEADY_PACE }
     }
 
     fn gain_needed(&self, span: f64) -> f64 {
         let hours = span / (HOUR * self.patience);
         (self.gain_in_an_hour / hours.powi(2)).max(self.least_gain) * self.patience
     }
+}
+
+/// Whether a few jumps, noise, a wandering load or a returning tide could have made the rise.
+fn could_be_chance(rise: &Rise, floor: &Floor) -> bool {
+    (rise.step > IDLE_SPELL && !rise.is_gradual())
+        || rise.could_be_noise(floor.points())
+        || rise.gain() < DRIFT_MARGIN * rise.drift(floor.points())
+        || rise.gain() < EBB_MARGIN * floor.ebb()
 }

@@ -76,6 +76,14 @@ fn a_daily_tide_is_called_only_on_its_first_day() {
 }
 
 #[test]
+fn a_tide_that_was_seen_to_ebb_is_not_called_but_what_outgrows_it_is() {
+    let mut life = Life::new(Unit::Objects, 2.0 * MINUTE);
+    life.jump(5000.0).grow(-0.1, 12.0 * HOUR);
+    assert_eq!(life.grow(0.1, 12.0 * HOUR).calls(), 0);
+    assert_eq!(life.grow(0.1, DAY).calls(), 1);
+}
+
+#[test]
 fn a_flood_is_called_at_once_after_an_earlier_one_was_given_back() {
     let mut life = Life::new(Unit::Objects, 5.0);
     life.grow(3000.0, HOUR).value = 0.0;
