@@ -16,6 +16,7 @@
 
 mod harness;
 mod setup;
+pub mod trials;
 
 pub use harness::cgroup::Cgroup;
 pub use harness::daemon::{Daemon, DaemonBuilder};

@@ -1,5 +1,6 @@
 //! The project's chores. Each is a module with `Args` and `run`.
 
+mod bench;
 mod chore;
 mod demo;
 mod ebpf;
@@ -15,6 +16,8 @@ enum Task {
     Demo(demo::Args),
     /// Set up and run all tests
     Test(test::Args),
+    /// Measure what hipleak costs, beside bpftrace
+    Bench(bench::Args),
     /// Rebuild, check or lint the probes
     Ebpf(ebpf::Args),
     /// Fetch and build all that the tests need, without root
@@ -25,6 +28,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Demo(args) => demo::run(&args),
         Task::Test(args) => test::run(&args),
+        Task::Bench(args) => bench::run(&args),
         Task::Ebpf(args) => ebpf::run(&args),
         Task::Setup(args) => setup::run(&args),
     }

@@ -4,6 +4,7 @@
 
 mod containers;
 mod counting;
+mod endurance;
 mod evidence;
 mod exactness;
 mod finding;

@@ -1,0 +1,106 @@
+//! `cargo xtask bench`: what hipleak costs, beside bpftrace and no tracer. `docs/performance.md`
+//! has the method and the figures.
+
+mod crowds;
+mod endurance;
+mod figures;
+mod signals;
+mod stop;
+mod tracers;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use hipleak_testbed::Release;
+
+use self::tracers::Tracers;
+use crate::chore;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The ROCm releases on which to time signals
+    #[arg(
+        long,
+        value_name = "VERSION",
+        value_delimiter = ',',
+        default_value = "5.2.3,7.2.4"
+    )]
+    rocm: Vec<Release>,
+    /// Leave out the runs at ten times the size
+    #[arg(long)]
+    quick: bool,
+    /// Measure this hipleak instead of building one
+    #[arg(long, value_name = "PATH")]
+    hipleak: Option<PathBuf>,
+    /// Run only these parts
+    parts: Vec<Part>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    /// Time added to each signal, and what the tracer uses meanwhile
+    Signals,
+    /// Ten million leaked signals
+    Flood,
+    /// The idle daemon among many other processes
+    Idle,
+    /// Scrapes with many traced processes
+    Scrape,
+    /// The time to stop
+    Stop,
+    /// Processes and containers that come and go
+    Soak,
+    /// `kill -9` of the daemon under load
+    Kills,
+}
+
+impl Args {
+    fn wants(&self, part: Part) -> bool {
+        self.parts.is_empty() || self.parts.contains(&part)
+    }
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    ensure!(
+        chore::find("bpftrace").is_some() || !(args.wants(Part::Signals) || args.wants(Part::Stop)),
+        "the baseline needs bpftrace; install it, or name other parts than signals and stop"
+    );
+    let timed = args.rocm.iter().filter(|_| args.wants(Part::Signals));
+    for release in timed.chain([&Release::selected()?]) {
+        for program in ["nullgpu", "load", "workload"] {
+            release.program(program)?;
+        }
+    }
+    let hipleak = match &args.hipleak {
+        Some(path) => std::path::absolute(path)?,
+        None => chore::build_hipleak(&["--release"])?,
+    };
+    if chore::is_root() {
+        return measure(args, &Tracers { hipleak });
+    }
+    eprintln!("Everything is built. Loading probes needs root");
+    let mut again = chore::as_root(std::env::current_exe()?, &[])?;
+    again.args(std::env::args_os().skip(1));
+    if args.hipleak.is_none() {
+        again.arg("--hipleak").arg(hipleak);
+    }
+    chore::run(&mut again)
+}
+
+fn measure(args: &Args, tracers: &Tracers) -> Result<()> {
+    let scales: &[u64] = if args.quick { &[1] } else { &[1, 10] };
+    for &part in Part::value_variants() {
+        match part {
+            _ if !args.wants(part) => {}
+            Part::Signals => signals::compare(tracers, &args.rocm, scales)?,
+            Part::Flood => signals::flood(tracers),
+            Part::Idle => crowds::idle(tracers, scales),
+            Part::Scrape => crowds::scrape(tracers, scales),
+            Part::Stop => stop::compare(tracers, scales),
+            Part::Soak => endurance::soak(tracers),
+            Part::Kills => endurance::kills(tracers),
+        }
+    }
+    Ok(())
+}
