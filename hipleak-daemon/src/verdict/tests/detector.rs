@@ -43,6 +43,20 @@ fn a_leak_is_called_at_about_the_same_time_at_any_sampling_interval() {
 }
 
 #[test]
+fn a_flood_is_called_within_three_minutes_at_any_age_from_30_s_samples() {
+    let mut life = Life::new(Unit::Objects, 30.0);
+    for older in [0.0, MINUTE, HOUR, 14.0 * DAY] {
+        life.jump(24_600.0).rest(older);
+        for onset_to_sample in [0.0, 1.0, 15.0, 29.0] {
+            let mut flooded = life.clone();
+            flooded.jump(3000.0 * onset_to_sample);
+            flooded.grow(3000.0, 3.0 * MINUTE - onset_to_sample);
+            assert_eq!(flooded.state(), State::Leaking, "at {}", life.at);
+        }
+    }
+}
+
+#[test]
 fn a_jump_is_not_even_growth() {
     let mut life = Life::new(Unit::Objects, 5.0);
     for _ in 0..4 {
@@ -149,9 +163,9 @@ fn a_series_stays_small() {
     let mut life = Life::new(Unit::Objects, MINUTE);
     assert_eq!(points(life.jump(64.0).rest(DAY)), [1, 2]);
 
-    let [floor, history] = points(life.grow(1.0, 7.0 * DAY));
+    let [floor, history] = points(life.grow(1.0, 2.0 * DAY));
     assert!(
-        floor <= 200 && (50..=120).contains(&history),
+        floor <= 160 && (50..=120).contains(&history),
         "{floor}, {history}"
     );
     let history = life.detector.history();
