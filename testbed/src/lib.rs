@@ -26,6 +26,7 @@ pub use harness::namespace::Namespace;
 pub use harness::process::{Process, field};
 pub use harness::puppet::Puppet;
 pub use harness::wait::{patience, wait_for, wait_for_within, wait_until};
+pub use setup::llama::Llama;
 pub use setup::pocl::Pocl;
 pub use setup::release::{Installed, Release};
 pub use setup::rocm::Rocm;

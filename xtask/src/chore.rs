@@ -1,7 +1,7 @@
 //! What the chores share: building with cargo, and becoming root for one command.
 
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -90,4 +90,13 @@ pub fn as_root(program: impl AsRef<OsStr>, variables: &[(&str, &str)]) -> Result
     }
     command.arg(program);
     Ok(command)
+}
+
+/// Asks `hipleak doctor` whether root can trace here. This is where sudo asks for its password.
+pub fn can_trace(hipleak: &Path) -> Result<()> {
+    let doctor = as_root(hipleak, &[])?.arg("doctor").output()?;
+    let said = [doctor.stdout, doctor.stderr].concat();
+    let said = String::from_utf8_lossy(&said);
+    ensure!(doctor.status.success(), "`hipleak doctor` says:\n{said}");
+    Ok(())
 }

@@ -4,7 +4,9 @@ mod bench;
 mod chore;
 mod demo;
 mod ebpf;
+mod llama;
 mod setup;
+mod stage;
 mod test;
 
 use clap::Parser;
@@ -18,6 +20,8 @@ enum Task {
     Test(test::Args),
     /// Measure what hipleak costs, beside bpftrace
     Bench(bench::Args),
+    /// Watch llama.cpp's llama-bench on two null GPUs, which fetches 5.4 GB
+    Llama(llama::Args),
     /// Rebuild, check or lint the probes
     Ebpf(ebpf::Args),
     /// Fetch and build all that the tests need, without root
@@ -29,6 +33,7 @@ fn main() -> anyhow::Result<()> {
         Task::Demo(args) => demo::run(&args),
         Task::Test(args) => test::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Llama(args) => llama::run(&args),
         Task::Ebpf(args) => ebpf::run(&args),
         Task::Setup(args) => setup::run(&args),
     }

@@ -1,10 +1,9 @@
 //! `cargo xtask test`: sets up, builds as the user, and is root only to run the ignored tests.
 
 use std::io::{BufRead, BufReader};
-use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use hipleak_testbed::Release;
 
 use crate::chore::{self, Executable, as_root, cargo, output};
@@ -44,7 +43,11 @@ pub fn run(args: &Args) -> Result<()> {
     let hipleak = &hipleak.context("cargo built no hipleak")?.path;
     let (binaries, count) = with_ignored_tests(&built, &args.filters)?;
     let mut not_run = String::new();
-    match (count > 0).then(|| can_trace(hipleak)) {
+    let permission = (count > 0).then(|| {
+        eprintln!("The remaining tests load probes, so they run as root");
+        chore::can_trace(hipleak)
+    });
+    match permission {
         Some(Err(reason)) => {
             eprintln!("NOT RUN: {count} tests that need root and BPF. {reason:#}");
             not_run = format!(", {count} not run");
@@ -74,16 +77,6 @@ fn with_ignored_tests<'a>(
         count += tests;
     }
     Ok((binaries, count))
-}
-
-/// This is also where sudo asks for its password, once.
-fn can_trace(hipleak: &Path) -> Result<()> {
-    eprintln!("The remaining tests load probes, so they run as root");
-    let doctor = as_root(hipleak, &[])?.arg("doctor").output()?;
-    let said = [doctor.stdout, doctor.stderr].concat();
-    let said = String::from_utf8_lossy(&said);
-    ensure!(doctor.status.success(), "`hipleak doctor` says:\n{said}");
-    Ok(())
 }
 
 /// Runs the binaries side by side.

@@ -10,11 +10,14 @@ use hipleak_testbed::{Daemon, Namespace, Process, Puppet, Release, Rocm, wait_fo
 use crate::support::*;
 
 /// The report of a process that grows, once it is a minute old.
+///
+/// On a busy machine a workload falls behind, so it must also have outgrown its start-up pools.
 fn report_after_a_minute(daemon: &Daemon, pid: u32) -> snapshot::Process {
-    wait_for_within(time_for_a_verdict(), "a minute of growth", || {
+    wait_for_within(2 * time_for_a_verdict(), "a minute of growth", || {
         let report = report(daemon, pid)?;
         let age = report.observed_at - report.started_at;
-        (age >= 60.0 && report.state != State::Stable).then_some(report)
+        let has_leaked = report.resources.iter().any(|used| used.outstanding >= 1500);
+        (age >= 60.0 && has_leaked && report.state != State::Stable).then_some(report)
     })
 }
 
@@ -24,24 +27,27 @@ fn signal_sites(report: &snapshot::Process) -> &[Site] {
     &signals.expect("signals were used").sites
 }
 
-/// Whether `caller` calls `callee` directly on this stack.
-fn calls_directly(site: &Site, caller: &str, callee: &str) -> bool {
-    site.frames.windows(2).any(|pair| {
-        pair[0].function.as_deref() == Some(callee) && pair[1].function.as_deref() == Some(caller)
+/// Whether each of these functions calls the next on this stack.
+fn has_chain(site: &Site, chain: &[&str]) -> bool {
+    site.frames.windows(chain.len()).any(|frames| {
+        let names = frames.iter().rev().map(|frame| frame.function.as_deref());
+        names.eq(chain.iter().copied().map(Some))
     })
 }
 
 #[track_caller]
-fn assert_blames(report: &snapshot::Process, caller: &str, callee: &str) {
+fn assert_blames(report: &snapshot::Process, chain: &[&str]) {
     let sites = signal_sites(report);
-    let blamed = sites.iter().filter(|s| calls_directly(s, caller, callee));
+    let blamed = sites.iter().filter(|site| has_chain(site, chain));
     let share: f64 = blamed.map(|site| site.share).sum();
+    let age = report.observed_at - report.started_at;
     println!(
-        "{caller} -> {callee} has {:.1}% of the signals",
+        "after {age:.0} s, {} has {:.1}% of the signals",
+        chain.join(" -> "),
         share * 100.0
     );
     assert!(share >= 0.8, "{sites:#?}");
-    assert!(calls_directly(&sites[0], caller, callee), "{sites:#?}");
+    assert!(has_chain(&sites[0], chain), "{sites:#?}");
 }
 
 fn layer(report: &snapshot::Process) -> Option<Layer> {
@@ -55,7 +61,7 @@ fn the_stream_leak_of_hip_5_2_is_put_down_to_the_runtime() {
     let daemon = daemon_on(&rocm).start();
     let leaker = endless(Process::spawn, &rocm, &["stream-churn", "-r", "200"]);
     let report = report_after_a_minute(&daemon, leaker.pid());
-    assert_blames(&report, "stream_churn", "hipStreamCreate");
+    assert_blames(&report, &["stream_churn", "hipStreamCreate"]);
     assert_eq!(layer(&report), Some(Layer::Runtime));
     let mut advisories = report.runtimes.iter().flat_map(|r| &r.advisories);
     assert!(advisories.any(|advisory| advisory.id.contains("stream")));
@@ -68,12 +74,7 @@ fn forgotten_events_are_put_down_to_the_application() {
     let daemon = daemon_on(&rocm).start();
     let leaker = endless(Process::spawn, &rocm, &["event-leak", "-r", "200"]);
     let report = report_after_a_minute(&daemon, leaker.pid());
-    let sites = signal_sites(&report);
-    assert!(
-        calls_directly(&sites[0], "event_leak", "record"),
-        "{sites:#?}"
-    );
-    assert_blames(&report, "record", "hipEventRecord");
+    assert_blames(&report, &["event_leak", "record", "hipEventRecord"]);
     assert_eq!(layer(&report), Some(Layer::Application));
 }
 
@@ -84,7 +85,7 @@ fn a_leaking_site_comes_before_a_busier_healthy_one() {
     let daemon = daemon_on(&rocm).start();
     let leaker = endless(Process::spawn, &rocm, &["masked-leak", "-r", "100"]);
     let report = report_after_a_minute(&daemon, leaker.pid());
-    assert_blames(&report, "signal_leak", "hsa_signal_create");
+    assert_blames(&report, &["signal_leak", "hsa_signal_create"]);
 }
 
 #[test]
@@ -125,7 +126,7 @@ fn a_report_survives_the_killing_of_its_process_and_of_the_daemon() {
 
     let kept = report(&daemon, pid).expect("a report after the restart");
     assert!(kept.ended.is_some_and(|ending| !ending.oom_killed));
-    assert_blames(&kept, "signal_leak", "hsa_signal_create");
+    assert_blames(&kept, &["signal_leak", "hsa_signal_create"]);
     assert!(
         daemon
             .report_as(pid, "markdown")
@@ -153,4 +154,47 @@ fn a_read_only_state_folder_costs_a_warning_and_not_the_monitoring() {
     wait_for_totals(&daemon, puppet.tell("create 100"));
     daemon.wait_for_log(state.to_str().unwrap());
     daemon.wait_for_log("Read-only file system");
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_known_leaky_release_is_named_before_anything_grows() {
+    let rocm = Rocm::copy(Release::V5_2_3).unwrap();
+    let daemon = daemon_on(&rocm).start();
+    let mut puppet = Puppet::start(&rocm);
+    let pid = puppet.load(rocm.hip()).tell("events 1").pid();
+    daemon.wait_until("the versions of both runtimes", |metrics| {
+        metrics.select("hipleak_runtime_info", &[]).len() == 2
+    });
+
+    let status = daemon.status(&[]);
+    assert!(status.contains("none leaking"), "{status}");
+    assert!(status.contains("may be affected"), "{status}");
+    assert!(status.lines().all(|line| line.chars().count() <= 100));
+    let report = daemon.report_as(pid, "markdown").unwrap();
+    assert!(report.contains("## Known leaks"), "{report}");
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn arguments_and_environment_are_in_no_report_and_no_file() {
+    const SECRET: &str = "hunter2";
+    let rocm = Rocm::selected();
+    let daemon = daemon_on(&rocm).start();
+    let mut workload = rocm.command("workload");
+    workload.args(["signal-leak", "-r", "200", "-b", SECRET]);
+    let leaker = Process::spawn(workload.args(FOREVER).env("TOKEN", SECRET));
+    let stored = wait_for_within(time_for_a_verdict(), "a stored report", || {
+        let files = fs::read_dir(daemon.state_dir()).unwrap().flatten();
+        let texts: Vec<_> = files
+            .flat_map(|file| fs::read_to_string(file.path()))
+            .collect();
+        texts.concat().contains("signal_leak").then_some(texts)
+    });
+
+    let reports = ["markdown", "html", "json"].map(|f| daemon.report_as(leaker.pid(), f).unwrap());
+    assert!(reports.iter().all(|text| text.contains("signal_leak")));
+    for text in reports.iter().chain(&stored) {
+        assert!(!text.contains(SECRET), "{text}");
+    }
 }

@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::path::Path;
+use std::time::Instant;
 
-use hipleak_testbed::{Daemon, Namespace, Pocl, Puppet, Rocm};
+use hipleak_testbed::{Daemon, Namespace, Pocl, Puppet, Rocm, wait_until};
 
 use crate::support::*;
 
@@ -22,6 +23,12 @@ fn a_library_loaded_later_is_found() {
     let mut puppet = Puppet::inside(&namespace, &rocm);
     assert_eq!(daemon.scrape_fresh().process(puppet.pid()), None);
 
+    let start = Instant::now();
+    puppet.load(rocm.hsa());
+    wait_until("the first probe", || {
+        has_breakpoints(&puppet.process, &rocm.hsa())
+    });
+    println!("probed {:.0?} after dlopen was asked for", start.elapsed());
     discover(&daemon, &mut puppet, rocm.hsa());
     wait_for_totals(&daemon, puppet.tell("create 100").tell("destroy 30"));
 }
@@ -160,9 +167,13 @@ fn two_copies_in_one_process_are_both_counted() {
     let namespace = Namespace::create();
     let daemon = daemon().inside(&namespace).start();
     let mut puppet = Puppet::inside(&namespace, &first);
-    for copy in [&first, &second] {
-        discover(&daemon, &mut puppet, copy.hsa());
-        wait_for_totals(&daemon, puppet.tell("create 40").tell("destroy 15"));
+    // Only one copy of HSA at a time can open the driver, so these are copies of HIP.
+    let copies = [first.hip(), second.hip()];
+    for hip in &copies {
+        wait_until_probed(&daemon, &puppet.load(hip).process, hip);
     }
-    assert_eq!(puppet.totals(), (80, 30));
+    let pid = puppet.load(&copies[0]).tell("events 40").pid();
+    daemon.wait_for_outstanding(pid, "hip_event", 40);
+    puppet.load(&copies[1]).tell("events 2");
+    daemon.wait_for_outstanding(pid, "hip_event", 42);
 }

@@ -17,12 +17,14 @@ fn a_loop_whose_destroys_are_dropped_is_called_leaking_and_its_healthy_twin_is_n
         Release::V7_2_4 => &["record-wait", "-r", "10000", "-s", "1000"],
         _ => &["signal-churn", "-r", "3000"],
     };
-    let daemon = Daemon::builder(HIPLEAK).libraries(rocm.libraries());
+    // Every option has its default: it finds the libraries itself, and keeps its overhead budget.
+    let namespace = Namespace::create();
+    let daemon = Daemon::builder(HIPLEAK).inside(&namespace);
     let daemon = daemon.args(["--interval", "5s"]).start();
     let [healthy, leaker] = ["0", "1"].map(|drop_every| {
         let mut workload = rocm.counted("workload");
         workload.args(args).args(FOREVER);
-        let mut workload = Process::spawn(workload.env("SIGCOUNT_DROP", drop_every));
+        let mut workload = namespace.spawn(workload.env("SIGCOUNT_DROP", drop_every));
         workload.wait_for_line("start");
         workload
     });

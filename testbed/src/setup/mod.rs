@@ -4,6 +4,8 @@ pub mod cache;
 pub mod command;
 mod compile;
 pub mod debian;
+mod gguf;
+pub mod llama;
 pub mod pocl;
 pub mod release;
 pub mod rocm;

@@ -90,15 +90,17 @@ impl Rocm {
     /// They bring in the release's own C library, which the host's programs may not survive. To
     /// start a program through one of those, pass them as arguments of `env`.
     pub fn environment(&self, preloads: &[&str]) -> Vec<(&'static str, std::ffi::OsString)> {
-        let dirs = [self.dir().to_owned()].into_iter();
-        let dirs = dirs.chain(self.installed.library_dirs.iter().cloned());
         let preloads = ["nullgpu"].iter().chain(preloads);
         vec![
-            ("LD_LIBRARY_PATH", search_path(dirs)),
+            ("LD_LIBRARY_PATH", search_path(self.library_dirs())),
             ("LD_PRELOAD", search_path(preloads.map(|p| self.program(p)))),
             ("HSA_ENABLE_SDMA", "0".into()),
             ("AMD_COMGR_CACHE_DIR", self.dir().join("comgr").into()),
         ]
+    }
+
+    pub(super) fn library_dirs(&self) -> Vec<PathBuf> {
+        [&[self.dir().to_owned()], &*self.installed.library_dirs].concat()
     }
 
     fn copy_of(&self, library: &Path) -> PathBuf {
