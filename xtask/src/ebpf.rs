@@ -104,9 +104,7 @@ impl Tools {
         let dir = std::env::var_os("HIPLEAK_EBPF_TOOLS").unwrap_or("target/ebpf".into());
         let dir = workspace().join(dir);
         fs::create_dir_all(&dir)?;
-        let lock = fs::File::open(&dir)?;
-        lock.lock()?;
-        install_linker(&rustc, &dir)?;
+
         let library = install_library_source(&rustc, &dir)?;
         Ok(Self {
             rustc,
@@ -150,6 +148,7 @@ impl Tools {
 
     /// Builds the object and strips its DWARF. BTF stays.
     fn build(&self) -> Result<PathBuf> {
+        install_linker(&self.rustc, &self.dir)?;
         chore::run(&mut self.cargo("build")?)?;
         let linked = build_dir().join(TARGET).join("release/hipleak-ebpf");
         let stripped = build_dir().join("hipleak.bpf.o");
@@ -172,8 +171,16 @@ fn cargo_home() -> Result<PathBuf> {
     home.or_else(default).context("set CARGO_HOME")
 }
 
+/// Several checkouts may share the tools.
+fn lock(dir: &Path) -> Result<fs::File> {
+    let lock = fs::File::open(dir)?;
+    lock.lock()?;
+    Ok(lock)
+}
+
 /// Builds bpf-linker against the LLVM that rustc ships, again whenever that changes.
 fn install_linker(rustc: &Rustc, dir: &Path) -> Result<()> {
+    let _turn = lock(dir)?;
     let is_llvm = |name: &str| name.starts_with("libLLVM.so.");
     let llvm = fs::read_dir(rustc.sysroot.join("lib"))?
         .flatten()
@@ -198,11 +205,13 @@ fn install_linker(rustc: &Rustc, dir: &Path) -> Result<()> {
     install.args(["--no-default-features", "--features"]);
     install.arg(format!("llvm-{}", rustc.llvm_major));
     install.arg("--root").arg(dir);
+    install.env("CARGO_PROFILE_DEV_DEBUG", "false");
     chore::run(install.env("LLVM_PREFIX", dir.join("llvm")))
 }
 
 /// rustup's `rust-src` component where it can be had, else conda-forge's package of it.
 fn install_library_source(rustc: &Rustc, dir: &Path) -> Result<PathBuf> {
+    let _turn = lock(dir)?;
     let library = |root: &Path| root.join("lib/rustlib/src/rust/library");
     let conda = dir.join("rust-src");
     let package = format!("rust-src-{}-", rustc.release);

@@ -76,14 +76,16 @@ impl Stage {
         let start = Instant::now();
         loop {
             std::thread::sleep(INTERVAL);
+            for (name, program) in &mut *programs {
+                ensure!(program.is_running(), "{name} ended: {}", program.stderr());
+            }
             let (metrics, elapsed) = (self.daemon.scrape(), start.elapsed());
             print!(
                 "{:>3}:{:02}",
                 elapsed.as_secs() / 60,
                 elapsed.as_secs() % 60
             );
-            for (name, program) in &mut *programs {
-                ensure!(program.is_running(), "{name} ended: {}", program.stderr());
+            for (_, program) in &*programs {
                 let live = metrics.outstanding(program.pid(), SIGNAL);
                 let live = live.map_or("-".into(), |live| text::count(live as f64));
                 print!("  {live:>17} {}", painted(state(&metrics, program.pid())));

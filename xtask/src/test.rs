@@ -24,12 +24,22 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    setup::run(&args.setup)?;
-    let fresh_object = if args.no_ebpf_check {
-        None
-    } else {
-        ebpf::check().context("cannot check the probes; --no-ebpf-check goes on without")?
-    };
+    // Fetching mostly waits, so the probes are built meanwhile.
+    let (set_up, fresh_object) = std::thread::scope(|scope| {
+        let set_up = scope.spawn(|| setup::run(&args.setup));
+        let fresh_object = if args.no_ebpf_check {
+            Ok(None)
+        } else {
+            ebpf::check()
+        };
+        (
+            set_up.join().expect("the thread does not panic"),
+            fresh_object,
+        )
+    });
+    set_up?;
+    let fresh_object =
+        fresh_object.context("cannot check the probes; --no-ebpf-check goes on without")?;
     let cargo_test = || {
         let mut test = cargo("test");
         test.args(["--locked", "--workspace", "--no-fail-fast"]);

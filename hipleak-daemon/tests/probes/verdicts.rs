@@ -35,9 +35,9 @@ fn a_loop_whose_destroys_are_dropped_is_called_leaking_and_its_healthy_twin_is_n
         let leaking = metrics.is_leaking(leaker.pid(), SIGNAL);
         leaking.then(|| metrics.clone())
     });
-    let [kept, leaked] = [&healthy, &leaker].map(|p| metrics.outstanding(p.pid(), SIGNAL).unwrap());
+    let [kept, lost] = [&healthy, &leaker].map(|p| metrics.outstanding(p.pid(), SIGNAL).unwrap());
     println!(
-        "called after {:.0?} at {leaked} signals; the twin has {kept}",
+        "called after {:.0?} at {lost} signals; the twin has {kept}",
         start.elapsed()
     );
     assert!(

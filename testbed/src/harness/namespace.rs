@@ -1,9 +1,11 @@
 //! A PID and mount namespace, in which discovery finds a test's processes and no others.
 
+use std::ffi::CString;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command};
 use std::ptr::null;
 use std::sync::Arc;
@@ -45,7 +47,7 @@ impl Namespace {
         }
     }
 
-    /// Starts `command` in there, with `/` as its working folder.
+    /// Starts `command` in there. Unless it names a working folder, that is `/`.
     #[track_caller]
     pub fn spawn(&self, command: &mut Command) -> Process {
         let open = |kind| {
@@ -53,8 +55,16 @@ impl Namespace {
                 .expect("the namespace's first process lives")
         };
         let (pids, mounts) = (open("pid"), open("mnt"));
-        // SAFETY: the closure makes one system call, which is safe between fork and exec.
-        unsafe { command.pre_exec(move || enter(&mounts)) };
+        // Entering a mount namespace resets the working folder.
+        let folder = command.get_current_dir().unwrap_or(Path::new("/"));
+        let folder = CString::new(folder.as_os_str().as_encoded_bytes()).expect("a path");
+        // SAFETY: the closure makes only system calls, with a string that it owns.
+        unsafe {
+            command.pre_exec(move || {
+                enter(&mounts)?;
+                check(libc::chdir(folder.as_ptr()))
+            });
+        }
         let process = Process::spawn_with(command, |command| spawn_after(command, || enter(&pids)));
         let status = fs::read_to_string(format!("/proc/{}/status", process.host_pid()));
         let status = status.expect("an unreaped child has a status");
