@@ -1,6 +1,7 @@
 //! One thread for each device with work to do, so that a file system that hangs stops only itself.
 
 use std::collections::{HashMap, VecDeque};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// Jobs beyond this many on one lane are refused.
@@ -19,7 +20,9 @@ impl Lanes {
         let mut queues = self.queues();
         if !queues.contains_key(&device) {
             let lanes = self.clone();
-            let work = move || std::iter::from_fn(|| lanes.next(device)).for_each(|job| job());
+            // A panic over one file must not leave the device with a queue and no thread.
+            let run = |job| drop(catch_unwind(AssertUnwindSafe(job)));
+            let work = move || std::iter::from_fn(|| lanes.next(device)).for_each(run);
             if std::thread::Builder::new()
                 .name("lane".into())
                 .spawn(work)
@@ -74,5 +77,14 @@ mod tests {
         assert!(!lanes.are_idle());
         unstick.send(()).unwrap();
         assert_eq!(finished.recv(), Ok(1));
+    }
+
+    #[test]
+    fn a_device_is_served_after_a_job_has_panicked() {
+        let lanes = Lanes::default();
+        let (done, finished) = mpsc::channel();
+        lanes.submit(1, || panic!("on purpose"));
+        lanes.submit(1, move || done.send(()).unwrap());
+        assert_eq!(finished.recv(), Ok(()));
     }
 }

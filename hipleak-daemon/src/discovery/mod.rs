@@ -4,9 +4,10 @@
 //! file, since any file system can hang: that work goes to one lane for each device.
 
 mod coverage;
+mod guard;
 pub mod inventory;
 mod lanes;
-mod notices;
+pub mod notices;
 mod probed;
 mod registry;
 mod watcher;
@@ -31,6 +32,8 @@ use crate::wake::Bell;
 
 /// A watcher that has been silent for this long is stuck, and hipleak is not ready.
 const STALLED_AFTER: Duration = Duration::from_secs(30);
+/// How long the start or the end waits for a file system that may hang.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(10);
 
 /// Which libraries to probe.
 #[derive(Clone, Debug, Default)]
@@ -73,6 +76,14 @@ impl Options {
 /// The runtime that a file is named like.
 fn named_runtime(path: &Path) -> Option<Runtime> {
     Runtime::of_library(&crate::library::file_name(path))
+}
+
+/// Does `work` on a thread of its own. `None` if it takes too long; the thread then runs on.
+fn unless_stuck<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    let (done, result) = mpsc::channel();
+    let thread = std::thread::Builder::new().name("errand".into());
+    thread.spawn(move || drop(done.send(work()))).ok()?;
+    result.recv_timeout(GIVE_UP_AFTER).ok()
 }
 
 /// The running discovery. Dropping it takes the probes off.
@@ -169,7 +180,7 @@ impl Drop for Discovery {
             .elapsed()
             > watcher::HOUSEKEEPING * 3;
         if let Some(thread) = self.thread.take().filter(|_| !stuck) {
-            let _ = thread.join();
+            unless_stuck(move || thread.join());
         }
     }
 }

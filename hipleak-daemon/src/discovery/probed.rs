@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -9,6 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result, ensure};
 
 use super::Facts;
+use super::guard::Guard;
 use crate::catalog::{Plan, Resource, Runtime};
 use crate::library::{self, Inspection};
 use crate::probe::{Attacher, Links, Site};
@@ -21,11 +24,31 @@ pub(super) type FileId = (u64, u64);
 /// Tells that two files are one, where overlay mounts give it different devices: its size, and
 /// the times of its last write and change to the nanosecond.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Content(u64, [i64; 4]);
+pub struct Content {
+    size: u64,
+    written: (i64, i64),
+    changed: (i64, i64),
+}
+
+impl Content {
+    pub(super) fn of(file: &File) -> io::Result<Self> {
+        let stat = file.metadata()?;
+        Ok(Self {
+            size: stat.size(),
+            written: (stat.mtime(), stat.mtime_nsec()),
+            changed: (stat.ctime(), stat.ctime_nsec()),
+        })
+    }
+
+    /// Renaming or deleting a file changes it too, but leaves its bytes alone.
+    pub(super) fn was_written_since(self, earlier: Self) -> bool {
+        (self.size, self.written) != (earlier.size, earlier.written)
+    }
+}
 
 /// An open runtime library.
 pub struct Opened {
-    file: File,
+    file: Arc<File>,
     pub(super) path: PathBuf,
     pub(super) runtime: Runtime,
     pub(super) id: FileId,
@@ -36,7 +59,7 @@ pub struct Opened {
 
 impl Opened {
     /// `None` if `file`, known as `path`, is no runtime.
-    pub(super) fn new(file: File, path: &Path) -> Result<Option<Self>> {
+    fn new(file: Arc<File>, path: &Path) -> Result<Option<Self>> {
         let Some(runtime) = library::identify(&file, path)? else {
             return Ok(None);
         };
@@ -45,15 +68,7 @@ impl Opened {
             runtime,
             path: path.to_owned(),
             id: (stat.dev(), stat.ino()),
-            content: Content(
-                stat.size(),
-                [
-                    stat.mtime(),
-                    stat.mtime_nsec(),
-                    stat.ctime(),
-                    stat.ctime_nsec(),
-                ],
-            ),
+            content: Content::of(&file)?,
             mount: host::mount_id(&file)?,
             file,
         }))
@@ -64,13 +79,20 @@ impl Opened {
         let real = path.canonicalize()?;
         ensure!(real.is_file(), "it is not a regular file");
         let names = Runtime::ALL.map(Runtime::library_stem).join(", ");
-        Self::new(File::open(&real)?, &real)?
+        Self::new(File::open(&real)?.into(), &real)?
             .with_context(|| format!("it is none of the runtimes {names}"))
     }
 
     /// Opens what a process maps. `None` if that is no runtime.
     pub fn mapped_by(process: &host::ProcessDir, mapping: &host::Mapping) -> Result<Option<Self>> {
-        Self::new(process.open_mapped(mapping)?, &mapping.path)
+        Self::new(process.open_mapped(mapping)?.into(), &mapping.path)
+    }
+
+    /// The same file, as it is now.
+    pub(super) fn again(&self) -> Result<Self> {
+        // A lease belongs to one opening of a file, and the last guard may not have ended yet.
+        let file = File::open(format!("/proc/self/fd/{}", self.file.as_raw_fd()))?;
+        Self::new(file.into(), &self.path)?.context("it is no runtime any more")
     }
 }
 
@@ -157,9 +179,13 @@ pub struct Probed {
     pub(super) opened: Opened,
     attacher: Arc<Attacher>,
     sites: BTreeMap<Group, Vec<Site>>,
-    /// `None` once it is closed.
-    links: Mutex<Option<BTreeMap<Group, Links>>>,
+    links: Arc<Switchboard>,
+    pub(super) guard: Guard,
 }
+
+/// The probes that are on; `None` once it is closed. It stays locked while any come or go, so
+/// that none is left when `close` returns.
+struct Switchboard(Mutex<Option<BTreeMap<Group, Links>>>);
 
 impl Probed {
     pub(super) fn attach(opened: Opened, attacher: Arc<Attacher>) -> Result<(Facts, Self)> {
@@ -168,11 +194,16 @@ impl Probed {
         for site in all {
             sites.entry(site.entry.family()).or_default().push(site);
         }
+        let links = Arc::new(Switchboard(Mutex::new(Some(BTreeMap::new()))));
+        let guarded = Arc::clone(&links);
         let probed = Self {
+            guard: Guard::start(Arc::clone(&opened.file), opened.content, move || {
+                guarded.close();
+            })?,
             opened,
             attacher,
             sites,
-            links: Mutex::new(Some(BTreeMap::new())),
+            links,
         };
         probed
             .sites
@@ -188,11 +219,9 @@ impl Probed {
 
     /// Takes a family's probes off.
     pub fn pause(&self, family: Resource) {
-        let links = self
-            .links()
-            .as_mut()
-            .and_then(|links| links.remove(&Some(family)));
-        drop(links);
+        if let Some(links) = &mut *self.links.lock() {
+            links.remove(&Some(family));
+        }
     }
 
     /// Puts a family's probes back.
@@ -201,7 +230,7 @@ impl Probed {
     }
 
     fn put_on(&self, group: Group) -> Result<()> {
-        if let (Some(links), Some(sites)) = (&mut *self.links(), self.sites.get(&group))
+        if let (Some(links), Some(sites)) = (&mut *self.links.lock(), self.sites.get(&group))
             && !links.contains_key(&group)
         {
             links.insert(
@@ -214,9 +243,24 @@ impl Probed {
         Ok(())
     }
 
-    /// Takes all probes off for good. Each link waits for a grace period, so they wait together.
+    /// Takes all probes off for good.
     pub(super) fn close(&self) {
-        let groups = self.links().take().unwrap_or_default();
+        self.links.close();
+    }
+}
+
+impl Drop for Probed {
+    /// Before the guard goes.
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl Switchboard {
+    /// Each link waits for a grace period, so they wait together.
+    fn close(&self) {
+        let mut locked = self.lock();
+        let groups = locked.take().unwrap_or_default();
         std::thread::scope(|scope| {
             for links in groups.into_values() {
                 // If no thread can be had, the links are dropped here instead.
@@ -227,7 +271,7 @@ impl Probed {
         });
     }
 
-    fn links(&self) -> MutexGuard<'_, Option<BTreeMap<Group, Links>>> {
-        self.links.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, Option<BTreeMap<Group, Links>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -4,6 +4,7 @@ use std::ffi::CString;
 use std::fs::File;
 use std::num::NonZeroU32;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
@@ -90,6 +91,11 @@ impl Attacher {
     ) -> Result<Links> {
         // By descriptor, because a path may by now name another file, or none in this namespace.
         let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+        // The kernel reads these pages while it holds up every fork on the host, and hipleak every
+        // other attachment. A file system that hangs had better do so here.
+        for site in sites {
+            file.read_exact_at(&mut [0], site.placement.offset)?;
+        }
         // Declared first so that, on failure, the lock is free before the slow detaching begins.
         let mut links = Links::default();
         let (ebpf, attachments) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);

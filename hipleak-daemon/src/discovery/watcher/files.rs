@@ -5,14 +5,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::{Message, Watcher, is_same_file};
 use crate::catalog::Runtime;
+use crate::discovery::guard::Rewrite;
 use crate::discovery::probed::FileId;
 use crate::discovery::registry::{Target, Use};
-use crate::discovery::{Facts, Opened, Probed, named_runtime};
-use crate::host::Mapping;
+use crate::discovery::{Facts, Opened, Options, Probed, named_runtime, unless_stuck};
+use crate::host::{Host, Mapping};
 use crate::snapshot::LibraryStatus;
 use crate::text;
 
@@ -42,7 +43,11 @@ impl Watcher {
     pub(super) fn pin_libraries(&mut self) -> Result<()> {
         for path in self.options.libraries.clone() {
             let context = || format!("cannot probe {}; check --library", shown(&path));
-            let opened = Opened::at(&path).with_context(context)?;
+            let given = path.clone();
+            let opened = unless_stuck(move || Opened::at(&given))
+                .context("its file system does not answer")
+                .flatten()
+                .with_context(context)?;
             if self.options.exclusion(&opened).is_none()
                 && !self.registry.libraries.contains_key(&opened.id)
             {
@@ -57,16 +62,17 @@ impl Watcher {
                 });
             }
         }
-        for path in self.options.system_libraries(&self.host) {
-            match Opened::at(&path) {
-                Ok(opened) if self.options.exclusion(&opened).is_some() => {}
-                Ok(opened) => {
-                    self.registry.library(&opened).pinned = true;
-                    self.attach(opened);
-                }
-                // If a process maps it, that will be reported as a failure.
-                Err(error) => log::debug!("passing over {}: {error:#}", shown(&path)),
-            }
+        let (options, host) = (self.options.clone(), self.host.clone());
+        let installed = unless_stuck(move || open_system_libraries(&options, &host));
+        if installed.is_none() {
+            log::warn!(
+                "a folder of the system's libraries does not answer, so each runtime is probed \
+                 only once a process maps it; check the mounts that ld.so.conf names"
+            );
+        }
+        for opened in installed.into_iter().flatten() {
+            self.registry.library(&opened).pinned = true;
+            self.attach(opened);
         }
         Ok(())
     }
@@ -98,9 +104,7 @@ impl Watcher {
             let outcome = if ordinary.contains(&mapping) {
                 Ok(None)
             } else {
-                host.process(pid)
-                    .map_err(Into::into)
-                    .and_then(|process| Opened::mapped_by(&process, &mapping))
+                open_mapped(&host, pid, &mapping)
             };
             if matches!(outcome, Ok(None)) {
                 ordinary.insert(&mapping);
@@ -186,18 +190,27 @@ impl Watcher {
     }
 
     fn attach(&mut self, opened: Opened) {
-        let library = self.registry.library(&opened);
-        if library.attaching_since.is_some() {
-            return;
+        if self.registry.library(&opened).attaching_since.is_none() {
+            self.attach_in_lane(opened.id, move || Ok(opened));
         }
-        let (id, attacher, post) = (opened.id, Arc::clone(&self.attacher), self.post.clone());
+    }
+
+    fn attach_in_lane(
+        &mut self,
+        id: FileId,
+        open: impl FnOnce() -> Result<Opened> + Send + 'static,
+    ) {
+        let (attacher, post) = (Arc::clone(&self.attacher), self.post.clone());
         let job = move || {
             post.send(Message::Attached(Box::new(Attached {
                 id,
-                outcome: Probed::attach(opened, attacher),
+                outcome: open().and_then(|opened| Probed::attach(opened, attacher)),
             })));
         };
-        library.attaching_since = self.lanes.submit(id.0, job).then(Instant::now);
+        let since = self.lanes.submit(id.0, job).then(Instant::now);
+        if let Some(library) = self.registry.libraries.get_mut(&id) {
+            library.attaching_since = since;
+        }
     }
 
     pub(super) fn attached(&mut self, Attached { id, outcome }: Attached) {
@@ -257,6 +270,7 @@ impl Watcher {
 
     /// Lets go of libraries that nobody maps, and retries or moves the probes that need it.
     pub(super) fn tend_libraries(&mut self) {
+        self.follow_rewrites();
         let users = self.registry.users();
         let (mut unused, mut reopen) = (Vec::new(), Vec::new());
         for (id, library) in &self.registry.libraries {
@@ -284,6 +298,33 @@ impl Watcher {
         }
     }
 
+    /// Says which files have lost their probes to a writer, and probes those that it has finished.
+    fn follow_rewrites(&mut self) {
+        let mut finished = Vec::new();
+        for (&id, library) in &mut self.registry.libraries {
+            let Some(probed) = &library.probed else {
+                continue;
+            };
+            let Some(rewrite) = probed.guard.rewrite() else {
+                continue;
+            };
+            if library.covered_since.take().is_some() {
+                let Opened { runtime, path, .. } = &probed.opened;
+                let reason =
+                    "it is being rewritten in place; hipleak will probe it again after that";
+                log::warn!("the probes are off {}: {reason}", shown(path));
+                let facts = Facts::unprobed(*runtime, path, LibraryStatus::Failed, reason);
+                library.facts = Arc::new(facts);
+            }
+            if rewrite == Rewrite::Done && library.attaching_since.is_none() {
+                finished.extend(library.probed.take().map(|probed| (id, probed)));
+            }
+        }
+        for (id, probed) in finished {
+            self.attach_in_lane(id, move || probed.opened.again());
+        }
+    }
+
     pub(super) fn close_all(self) {
         std::thread::scope(|scope| {
             for probed in self
@@ -298,6 +339,31 @@ impl Watcher {
             }
         });
     }
+}
+
+fn open_system_libraries(options: &Options, host: &Host) -> Vec<Opened> {
+    let open = |path: &Path| {
+        // If a process maps it, that will be reported as a failure.
+        Opened::at(path).inspect_err(|error| log::debug!("passing over {}: {error:#}", shown(path)))
+    };
+    (options.system_libraries(host).iter())
+        .filter_map(|path| open(path).ok())
+        .filter(|opened| options.exclusion(opened).is_none())
+        .collect()
+}
+
+fn open_mapped(host: &Host, pid: u32, mapping: &Mapping) -> Result<Option<Opened>> {
+    let process = host.process(pid)?;
+    let is_mapped = || (process.executable_mappings()).is_ok_and(|all| all.contains(mapping));
+    let is_lost = |outcome: &Result<_>| outcome.as_ref().is_err_and(has_vanished) && is_mapped();
+    let mut outcome = Opened::mapped_by(&process, mapping);
+    // The second try is for a library that was unloaded, and loaded again in the same place.
+    if is_lost(&outcome) {
+        outcome = Opened::mapped_by(&process, mapping);
+    }
+    // Another survey would only lead back here, for ever.
+    ensure!(!is_lost(&outcome), "its file system no longer has it");
+    outcome
 }
 
 fn dispose(probed: Arc<Probed>) {
