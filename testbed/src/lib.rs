@@ -30,4 +30,4 @@ pub use setup::llama::Llama;
 pub use setup::pocl::Pocl;
 pub use setup::release::{Installed, Release};
 pub use setup::rocm::Rocm;
-pub use setup::{cache, command, debian, everything as set_up_everything, tools};
+pub use setup::{cache, command, debian, everything as set_up_everything, hazards, tools};

@@ -8,6 +8,7 @@ mod endurance;
 mod evidence;
 mod exactness;
 mod finding;
+mod harm;
 mod lifecycle;
 mod selection;
 mod startup;

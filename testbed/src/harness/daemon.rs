@@ -23,6 +23,7 @@ use crate::{cache, command};
 pub struct DaemonBuilder {
     hipleak: PathBuf,
     args: Vec<OsString>,
+    variables: Vec<(&'static str, OsString)>,
     namespace: Option<Namespace>,
     scratch: Arc<TempDir>,
 }
@@ -43,6 +44,12 @@ impl DaemonBuilder {
         self
     }
 
+    /// Sets a variable of its environment.
+    pub fn env(mut self, name: &'static str, value: impl AsRef<OsStr>) -> Self {
+        self.variables.push((name, value.as_ref().into()));
+        self
+    }
+
     /// Runs it in a namespace, with discovery. Elsewhere it gets `--no-discovery`.
     pub fn inside(mut self, namespace: &Namespace) -> Self {
         self.namespace = Some(namespace.clone());
@@ -60,6 +67,7 @@ impl DaemonBuilder {
         let mut serve = self.command("serve");
         serve.args(&self.args).env("HIPLEAK_INTERVAL", "250ms");
         serve.env("HIPLEAK_WEB_LISTEN_ADDRESS", "127.0.0.1:0");
+        serve.envs(self.variables.clone());
         match &self.namespace {
             Some(namespace) => namespace.spawn(&mut serve),
             None => Process::spawn(serve.arg("--no-discovery")),
@@ -108,6 +116,7 @@ impl Daemon {
         DaemonBuilder {
             hipleak: hipleak.as_ref().to_owned(),
             args: Vec::new(),
+            variables: Vec::new(),
             namespace: None,
             scratch: Arc::new(cache::scratch().expect("a state folder")),
         }

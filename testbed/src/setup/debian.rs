@@ -53,6 +53,11 @@ pub enum Dependencies {
 pub struct Root(PathBuf);
 
 impl Root {
+    /// The host's own.
+    pub(super) fn host() -> Self {
+        Self("/".into())
+    }
+
     /// The top of the tree.
     pub fn path(&self) -> &Path {
         &self.0

@@ -5,6 +5,7 @@ pub mod command;
 mod compile;
 pub mod debian;
 mod gguf;
+pub mod hazards;
 pub mod llama;
 pub mod pocl;
 pub mod release;
@@ -18,6 +19,7 @@ pub fn everything(release: release::Release) -> anyhow::Result<()> {
         release.toolchain()?.build_all()?;
     }
     pocl::toolchain()?.build_all()?;
+    hazards::build_all()?;
     tools::monitoring()?;
     tools::node_modules()?;
     Ok(())
