@@ -1,5 +1,7 @@
 //! The ledger against a simple model: a list of the live objects and who made each.
 
+use std::collections::HashSet;
+
 use fastrand::Rng;
 
 use super::*;
@@ -236,4 +238,44 @@ fn shares_shrink_where_most_objects_were_never_seen() {
     let mut summary = world.review().unwrap();
     summary.share_out_of(400);
     assert!((summary.sites[0].share - 0.25).abs() < 1e-9);
+}
+
+#[test]
+fn under_loss_reuse_and_sampling_at_once_only_live_objects_are_blamed() {
+    const ONE_IN: u32 = 3;
+    let mut blamed = 0.0;
+    for seed in 0..30 {
+        let mut world = World::new(seed);
+        for round in 0..20 {
+            let loses = round % 4 == 3;
+            for _ in 0..30 {
+                world.acquire("leak", ONE_IN);
+                // These are gone within the round, and leave their handles to both sites.
+                let held = world.live.len();
+                (0..world.random.u8(..4)).for_each(|_| world.acquire("busy", ONE_IN));
+                while world.live.len() > held {
+                    let (index, lost) = (
+                        world.random.usize(held..world.live.len()),
+                        world.random.bool(),
+                    );
+                    world.release(index, lost && loses);
+                }
+            }
+            let Some(summary) = world.review() else {
+                continue;
+            };
+            assert!(share(&summary, "busy") < 1e-9, "seed {seed}");
+            assert_eq!(summary.has_gaps, world.truth.lost_releases > 0);
+            let live: HashSet<_> = world.live.iter().map(|&(handle, _)| handle).collect();
+            let mut kept = world
+                .ledger
+                .books
+                .values()
+                .flat_map(|book| book.entries.keys());
+            assert!(kept.all(|handle| live.contains(handle)), "seed {seed}");
+        }
+        blamed += world.review().unwrap().objects / world.live.len() as f64 / 30.0;
+    }
+    // Each round with a loss forfeits its own samples, and those of the round before it stay.
+    assert!((0.7..0.8).contains(&blamed), "{blamed}");
 }
