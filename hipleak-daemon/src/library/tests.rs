@@ -17,6 +17,11 @@ pub(crate) fn compile(folder: &TempDir, name: &str, source: &str, flags: &[&str]
         .status()
         .unwrap();
     assert!(status.success());
+    // `fuzz/run.sh` starts from these.
+    if let Some(seeds) = std::env::var_os("HIPLEAK_FUZZ_SEEDS") {
+        let seed = Path::new(&seeds).join(fastrand::u64(..).to_string());
+        fs::copy(&output, seed).unwrap();
+    }
     output
 }
 
