@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use hipleak_daemon::snapshot::{self, State};
-use hipleak_testbed::{Daemon, Process, Release, Rocm};
+use hipleak_testbed::{Cgroup, Daemon, Process, Release, Rocm};
 
 use crate::setup;
 use crate::stage::{self, SIGNAL, Stage};
 
+const MEMORY_LIMIT: u64 = 2 << 30;
 const GIVE_UP_AFTER: Duration = Duration::from_mins(5);
 
 #[derive(clap::Args)]
@@ -34,27 +35,35 @@ pub fn run(args: &Args) -> Result<()> {
     if let Some(dir) = &args.reports {
         fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
     }
-    args.stage.as_root(release, |stage| {
-        show(&stage, release, args.reports.as_deref())
+    args.stage.as_root(release, |hipleak| {
+        show(hipleak, release, args.reports.as_deref())
     })
 }
 
-fn show(stage: &Stage, release: Release, reports: Option<&Path>) -> Result<()> {
-    let (rocm, daemon) = (Rocm::copy(release)?, &stage.daemon);
-    let start = |name: &str, mode: &str, rate: &str| -> Result<Process> {
+fn show(hipleak: &Path, release: Release, reports: Option<&Path>) -> Result<()> {
+    let rocm = Rocm::copy(release)?;
+    // A memory limit gives the leak a time left. The demo does without one where it must.
+    let service = Cgroup::create("forgetful.service").ok();
+    let service = service.filter(|cgroup| cgroup.limit_memory(MEMORY_LIMIT).is_ok());
+    let stage = Stage::open(hipleak, &rocm.libraries())?;
+    let daemon = &stage.daemon;
+    let start = |name: &str, mode: &str, rate: &str, cgroup: Option<&Cgroup>| -> Result<Process> {
         let alias = rocm.dir().join(name);
         symlink(rocm.program("workload"), &alias)?;
         let mut workload = Command::new(alias);
         workload.args([mode, "-n", "100000000", "-r", rate]);
+        if let Some(cgroup) = cgroup {
+            cgroup.holds(&mut workload);
+        }
         Ok(stage.namespace.spawn(workload.envs(rocm.environment(&[]))))
     };
-    let mut healthy = start("healthy", "event-churn", "300")?;
-    let mut forgetful = start("forgetful", "event-leak", "1500")?;
+    let mut healthy = start("healthy", "event-churn", "300", None)?;
+    let mut forgetful = start("forgetful", "event-leak", "1500", service.as_ref())?;
     let (healthy_pid, pid) = (healthy.pid(), forgetful.pid());
     println!(
         "\nTwo programs now use the real ROCm {release} libraries on a simulated GPU. Both create and\n\
          record HIP events; the forgetful one never destroys them. hipleak was told of neither.\n\
-         It calls a leak once the growth has outlasted any warm-up, here in about two minutes.\n\n\
+         It calls a leak once the growth has outlasted any warm-up, here in under two minutes.\n\n\
          The same in a browser: http://{}/\n",
         daemon.address
     );
@@ -80,11 +89,14 @@ fn show(stage: &Stage, release: Release, reports: Option<&Path>) -> Result<()> {
 
     println!("\nThe alert, in the log and for Prometheus:");
     let log = daemon.log();
-    let logged = log.lines().filter(|line| line.contains("is leaking"));
-    let exported = metrics.text.lines();
-    let exported = exported.filter(|l| l.starts_with("hipleak_leak_state{") && l.ends_with(" 2"));
-    for line in logged.chain(exported) {
-        println!("  {line}");
+    let alert = format!("is leaking {SIGNAL}");
+    for line in log.lines().filter(|line| line.contains(&alert)) {
+        println!("  {}", line.replace(". ", ".\n    "));
+    }
+    for line in metrics.text.lines() {
+        if line.starts_with("hipleak_leak_state{") && line.ends_with(" 2") {
+            println!("  {line}");
+        }
     }
     Ok(())
 }

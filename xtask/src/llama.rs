@@ -24,8 +24,9 @@ pub fn run(args: &Args) -> Result<()> {
     Llama::check(args.rocm)?;
     let llama = Llama::install()?;
     args.rocm.program("nullgpu")?;
-    args.stage
-        .as_root(args.rocm, |stage| watch(&stage, &llama, args))
+    args.stage.as_root(args.rocm, |hipleak| {
+        watch(&Stage::open(hipleak, &[])?, &llama, args)
+    })
 }
 
 fn watch(stage: &Stage, llama: &Llama, args: &Args) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -14,6 +15,8 @@ use crate::chore;
 pub const SIGNAL: &str = "hsa_signal";
 const INTERVAL: Duration = Duration::from_secs(5);
 
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
 /// Which hipleak to show.
 #[derive(clap::Args)]
 #[group(id = "binary")]
@@ -25,13 +28,13 @@ pub struct Args {
 
 impl Args {
     /// Builds hipleak, then calls `show` as root. Anyone else starts this chore again through sudo.
-    pub fn as_root(&self, release: Release, show: impl FnOnce(Stage) -> Result<()>) -> Result<()> {
+    pub fn as_root(&self, release: Release, show: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         let hipleak = match &self.hipleak {
             Some(path) => std::path::absolute(path)?,
             None => chore::build_hipleak(&[])?,
         };
         if chore::is_root() {
-            return show(Stage::open(&hipleak)?);
+            return show(&hipleak);
         }
         eprintln!("Everything is built. Loading probes needs root");
         let release = [(Release::VARIABLE, release.version())];
@@ -51,10 +54,14 @@ pub struct Stage {
 }
 
 impl Stage {
-    fn open(hipleak: &Path) -> Result<Self> {
+    /// `libraries` are probed from the start, as a host's own are.
+    pub fn open(hipleak: &Path, libraries: &[PathBuf]) -> Result<Self> {
         chore::can_trace(hipleak)?;
+        catch_interrupts();
         let namespace = Namespace::create();
-        let daemon = Daemon::builder(hipleak).inside(&namespace);
+        let daemon = Daemon::builder(hipleak)
+            .libraries(libraries)
+            .inside(&namespace);
         let interval = format!("--interval={}s", INTERVAL.as_secs());
         Ok(Self {
             daemon: daemon.args([interval]).start(),
@@ -74,8 +81,13 @@ impl Stage {
         }
         println!();
         let start = Instant::now();
+        let mut due = start;
         loop {
-            std::thread::sleep(INTERVAL);
+            due += INTERVAL;
+            while Instant::now() < due {
+                std::thread::sleep(INTERVAL / 50);
+                ensure!(!INTERRUPTED.load(Ordering::Relaxed), "interrupted");
+            }
             for (name, program) in &mut *programs {
                 ensure!(program.is_running(), "{name} ended: {}", program.stderr());
             }
@@ -127,4 +139,13 @@ fn painted(state: State) -> String {
         return name;
     }
     format!("\x1b[{style}m{name}\x1b[0m")
+}
+
+/// Turns Ctrl-C into an error, so that the temporary folders and the cgroup are removed.
+fn catch_interrupts() {
+    extern "C" fn note(_: libc::c_int) {
+        INTERRUPTED.store(true, Ordering::Relaxed);
+    }
+    // SAFETY: the handler only stores to an atomic.
+    unsafe { libc::signal(libc::SIGINT, note as *const () as libc::sighandler_t) };
 }

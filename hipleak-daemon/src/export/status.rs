@@ -1,6 +1,7 @@
 //! The table of `hipleak status`.
 
 use super::caveats::{self, Audience, Topic};
+use super::report::sites;
 use super::words::{self, Measure};
 use super::{columns, overview, plot, workload_name};
 use crate::snapshot::{Process, ResourceUse, Snapshot, State};
@@ -211,7 +212,7 @@ fn footnotes(snapshot: &Snapshot, hidden: usize) -> Vec<(String, Style, String)>
     footnotes
 }
 
-/// What the table has no column for: the layer, and the limit that the time is left to.
+/// What the table has no column for: the layer, the limit that the time is left to, and the caller.
 fn finding(process: &Process) -> Option<String> {
     let layer =
         (process.diagnosis.as_ref()).map(|found| format!("Layer: {}.", words::layer(found.layer)));
@@ -219,7 +220,8 @@ fn finding(process: &Process) -> Option<String> {
         let (limit, left) = (words::limit(next.limit), text::duration(next.seconds));
         format!("Runs out of {limit} in {left}.")
     });
-    let sentences: Vec<_> = layer.into_iter().chain(limit).collect();
+    let caller = sites::culprit(process).map(|(share, path)| format!("{share} from {path}."));
+    let sentences: Vec<_> = [layer, limit, caller].into_iter().flatten().collect();
     (!sentences.is_empty()).then(|| sentences.join(" "))
 }
 

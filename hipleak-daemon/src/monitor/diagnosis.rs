@@ -35,12 +35,18 @@ fn diagnose(
     footprint: &Footprint,
     counted: impl Fn(Runtime) -> bool,
 ) -> Option<Diagnosis> {
-    let rising = |in_hsa: bool| {
-        resources.iter().find(|used| {
-            used.state != State::Stable && (used.resource.runtime() == Runtime::Hsa) == in_hsa
-        })
+    let in_hsa = |used: &&ResourceUse| used.resource.runtime() == Runtime::Hsa;
+    let rising = || resources.iter().filter(|used| used.state != State::Stable);
+    let lower = rising().find(in_hsa);
+    // Allocations hold no signals, so a cache that is filling must not take the blame for them.
+    let is_bystander = |upper: &ResourceUse| {
+        upper.resource.has_bytes()
+            && lower.is_some_and(|lower| {
+                lower.resource == Resource::HsaSignal && lower.state > upper.state
+            })
     };
-    let (layer, reason) = match (rising(false), rising(true)) {
+    let upper = rising().find(|used| !in_hsa(used) && !is_bystander(used));
+    let (layer, reason) = match (upper, lower) {
         (Some(upper), Some(lower)) => (
             Layer::Application,
             format!(
@@ -141,7 +147,7 @@ fn notes(resources: &[ResourceUse]) -> Vec<String> {
             && used.state != State::Stable
             && used.outstanding > KFD_EVENTS
     };
-    let note = "The driver has 4,096 events for a process's signals. Signals made once those are taken raise no error, and waits on them spin a core.";
+    let note = "The driver has only 4,096 events for a process's signals. Past that no call fails, but waits on newer signals spin a core.";
     resources
         .iter()
         .any(past_limit)
@@ -204,6 +210,19 @@ mod tests {
         assert_eq!(
             diagnose(&alone, &flat, |runtime| runtime == Runtime::Hsa),
             None
+        );
+    }
+
+    #[test]
+    fn memory_that_only_grows_does_not_explain_a_leak_of_signals() {
+        let cache = ResourceUse {
+            state: State::Growing,
+            ..leaking(Resource::HipDeviceMemory, &[])
+        };
+        let signals = leaking(Resource::HsaSignal, &["libamdhip64.so.7", "server"]);
+        assert_eq!(
+            layer(&[signals, cache], &Footprint::default()),
+            Some(Layer::Runtime)
         );
     }
 

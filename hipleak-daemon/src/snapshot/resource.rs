@@ -37,7 +37,7 @@ pub enum Accuracy {
     Exact,
     /// Found late, then corrected by a scan of the signal pool.
     Scanned,
-    /// Growth is exact, but objects from before the attach or a bulk release are missing.
+    /// Growth is exact, but objects from before the attach or a bulk release may be missing.
     LowerBound,
     /// The handle table was full, or calls were counted on entry only.
     Inexact,

@@ -62,6 +62,13 @@ fn findings(process: &Process) -> Vec<Line> {
         let (layer, reason) = (words::layer(found.layer), sentence(&found.reason));
         facts.push(fact("Layer", format!("{layer}. {reason}")));
     }
+    if let Some((share, path)) = sites::culprit(process) {
+        facts.push(vec![
+            Span::Label("Caller"),
+            prose(format!("{share} from ")),
+            code(path),
+        ]);
+    }
     let label = match process.ended {
         None => "Time left",
         Some(_) => "Last forecast",

@@ -6,7 +6,7 @@ mod content;
 mod document;
 mod html;
 mod markdown;
-mod sites;
+pub(super) mod sites;
 #[cfg(test)]
 mod tests;
 

@@ -1,9 +1,11 @@
 //! Makes call sites readable.
 
+use std::cmp::Reverse;
+
 use super::document::{Block, Span, fact, prose};
 use crate::catalog::Runtime;
 use crate::export::{columns, words};
-use crate::snapshot::{Frame, Process, ResourceUse, Site};
+use crate::snapshot::{Frame, Layer, Process, ResourceUse, Site, State};
 use crate::text;
 
 const MOST_SITES: usize = 5;
@@ -84,6 +86,31 @@ fn describe(site: &Site, process: &Process) -> String {
         words::counted(site.samples.into(), "sample"),
         text::duration(site.newest_age_seconds.max(1.0)),
     )
+}
+
+/// The one site to name for a process that grows, as `98% of hip_event` and its [`path`].
+///
+/// Where the program keeps handles, the call that made those is the one to fix.
+pub fn culprit(process: &Process) -> Option<(String, String)> {
+    let layer = process.diagnosis.as_ref().map(|found| found.layer);
+    let growing = process
+        .resources
+        .iter()
+        .filter(|used| used.state != State::Stable);
+    let used = growing.min_by_key(|used| {
+        let in_hsa = used.resource.runtime() == Runtime::Hsa;
+        (
+            Reverse(used.state),
+            in_hsa == (layer == Some(Layer::Application)),
+        )
+    })?;
+    let site = largest(used)
+        .into_iter()
+        .find(|site| !is_pool(site, process))?;
+    Some((
+        format!("{} of {}", percent(weight(site)), used.resource),
+        path(site),
+    ))
 }
 
 /// One line a frame, innermost first. Unnamed neighbours in one module share theirs.
