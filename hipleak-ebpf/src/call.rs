@@ -17,8 +17,6 @@ use crate::{atomic, process, sample};
 
 /// Stands for the rule of a call that does not count.
 const IGNORED: u32 = u32::MAX;
-/// The most handles read from one array; the rest are counted as spilled.
-const LONGEST_ARRAY: u64 = 64;
 
 /// What one thread is in the middle of. Only that thread touches it.
 #[derive(Zeroable)]
@@ -168,16 +166,21 @@ pub fn leave(context: &RetProbeContext) -> Option<()> {
     }
 
     let factor = read_user(call.factor);
-    let size = if rule.handle == Place::OutArray {
-        let length = factor
-            .map_or(call.amount as u32, |written| written as u32)
-            .min(call.amount as u32);
-        acquire_rest_of_array(process, rule, call.handle, length.into())?;
-        0
+    let (size, length) = if rule.handle == Place::OutArray {
+        let capacity = call.amount as u32;
+        (
+            0,
+            factor
+                .map_or(capacity, |written| written as u32)
+                .min(capacity),
+        )
     } else {
-        call.amount.wrapping_mul(factor.unwrap_or(1))
+        (call.amount.wrapping_mul(factor.unwrap_or(1)), 1)
     };
-    if (thread.just_acquired, thread.just_acquired_resource) == (handle, rule.resource) {
+    let array = call.handle;
+    if length == 0
+        || (thread.just_acquired, thread.just_acquired_resource) == (handle, rule.resource)
+    {
         return None;
     }
     (thread.just_acquired, thread.just_acquired_resource) = (handle, rule.resource);
@@ -190,7 +193,8 @@ pub fn leave(context: &RetProbeContext) -> Option<()> {
         rule.resource,
         handle,
         size,
-    )
+    );
+    (length > 1).then(|| count::acquire_array(process, rule, array + 8, length - 1))?
 }
 
 /// The library calls its own functions directly. After an indirect call, a callback of the
@@ -233,28 +237,6 @@ fn count_on_entry(
         Action::Acquire | Action::Retain => count::acquire_unseen(process, rule, 1),
         Action::Open | Action::Close | Action::Reset => count::open_or_close(process, rule, handle),
     }
-}
-
-/// `None` if the array is empty, so that its first element is no handle either.
-#[inline(always)]
-fn acquire_rest_of_array(
-    process: &mut ProcessRecord,
-    rule: &Rule,
-    array: u64,
-    length: u64,
-) -> Option<()> {
-    if length > LONGEST_ARRAY {
-        count::acquire_unseen(process, rule, (length - LONGEST_ARRAY) as u32);
-    }
-    for index in 1..LONGEST_ARRAY {
-        if index >= length {
-            break;
-        }
-        if let Some(handle @ 1..) = read_user(array + index * 8) {
-            count::acquire(process, rule, handle, 0);
-        }
-    }
-    (length > 0).then_some(())
 }
 
 impl Thread {
@@ -332,7 +314,7 @@ impl Registers {
 }
 
 #[inline(always)]
-fn read_user(address: u64) -> Option<u64> {
+pub fn read_user(address: u64) -> Option<u64> {
     if address == 0 {
         return None;
     }

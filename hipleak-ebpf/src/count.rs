@@ -5,11 +5,14 @@ use bytemuck::Zeroable;
 use hipleak_common::{Action, Counter, HandleKey, ProcessRecord, Rule, Tally};
 
 use crate::atomic::add;
+use crate::call::read_user;
 use crate::maps::{HANDLES, borrow, config, tally};
 use crate::sample;
 
 /// The most resources that one call ends.
 const WIDEST_BULK: u8 = 8;
+/// The most handles read from one array; the rest are counted as spilled.
+const LONGEST_ARRAY: u32 = 64;
 
 /// An object in the handle table.
 #[repr(C)]
@@ -41,6 +44,37 @@ pub fn acquire(process: &mut ProcessRecord, rule: &Rule, handle: u64, size: u64)
     } else if rule.tabled {
         add(&mut counter.spilled, 1);
         tally(Tally::HandleTableFull);
+    }
+    Some(())
+}
+
+/// Counts the objects whose handles a call has written to `array`.
+///
+/// A verifier walks every turn of a loop, and that of Linux 6.18 gives up on one with many
+/// branches. So this is no loop over [`acquire`], and nothing may follow it.
+#[inline(always)]
+pub fn acquire_array(
+    process: &mut ProcessRecord,
+    rule: &Rule,
+    array: u64,
+    length: u32,
+) -> Option<()> {
+    let mut key = key(process, rule, 0)?;
+    let new = Held {
+        size: 0,
+        references: 1,
+        resource: rule.resource.into(),
+    };
+    let readable = if has_quota(process, rule)? { length } else { 0 };
+    acquire_unseen(process, rule, length)?;
+    let spilled = &mut counter(process, rule.resource)?.spilled;
+    for index in 0..LONGEST_ARRAY {
+        if index >= readable {
+            break;
+        }
+        key.handle = read_user(array + u64::from(index) * 8)?;
+        HANDLES.insert(&key, &new, 0).ok()?;
+        add(spilled, -1);
     }
     Some(())
 }
@@ -222,11 +256,16 @@ fn hold(process: &mut ProcessRecord, rule: &Rule, handle: u64, size: u64) -> Opt
         *old = new;
         return Some(());
     }
+    has_quota(process, rule)?.then(|| HANDLES.insert(key, new, BPF_NOEXIST.into()).ok())?
+}
+
+/// Whether the handle table may take more of this resource.
+#[inline(always)]
+fn has_quota(process: &mut ProcessRecord, rule: &Rule) -> Option<bool> {
     process.has_handles = 1;
     let counter = counter(process, rule.resource)?;
     let held = counter.acquired.wrapping_sub(counter.released) as i64 - i64::from(counter.spilled);
-    (held < config(|c| &c.handle_quota).into())
-        .then(|| HANDLES.insert(key, new, BPF_NOEXIST.into()).ok())?
+    Some(held < config(|c| &c.handle_quota).into())
 }
 
 #[inline(always)]
