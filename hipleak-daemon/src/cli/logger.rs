@@ -56,7 +56,7 @@ fn stderr_is_journal() -> bool {
 impl Log for Logger {
     /// Other crates' lines are not written for operators.
     fn enabled(&self, metadata: &Metadata) -> bool {
-        metadata.target().starts_with("hipleak") || log::max_level() == LevelFilter::Debug
+        metadata.target().starts_with("hipleak")
     }
 
     fn log(&self, record: &Record) {
