@@ -96,20 +96,20 @@ fn claims(host: &Host, pid: u32, footprint: &Footprint) -> Vec<Claim> {
 }
 
 fn settle(claims: &[Claim]) -> BTreeMap<u32, Vec<Forecast>> {
-    let mut totals: HashMap<&Pool, Total> = HashMap::new();
+    let mut pools: HashMap<&Pool, Vec<Growth>> = HashMap::new();
     for claim in claims {
-        let total = totals.entry(&claim.pool).or_default();
-        total.rate += claim.growth.per_second;
-        total.gain += claim.growth.per_second * claim.growth.span;
+        pools.entry(&claim.pool).or_default().push(claim.growth);
     }
     let mut nearest: Vec<_> = claims
         .iter()
         .filter_map(|claim| {
-            let Total { rate, gain } = totals[&claim.pool];
-            // The span of the whole, so that a neighbour's brief surge is not carried far ahead.
+            // Neighbours count with their mean rate over this one's span. Otherwise one that loads
+            // a model for some minutes would make an emergency of a slow old leak.
+            let span = claim.growth.span;
+            let mean_rate = |other: &Growth| other.per_second * (other.span / span).min(1.0);
             let growth = Growth {
-                per_second: rate,
-                span: (gain / rate).min(claim.growth.span),
+                per_second: pools[&claim.pool].iter().map(mean_rate).sum(),
+                span,
             };
             let seconds = time_to_exhaustion(claim.headroom as f64, growth)?;
             Some((
@@ -143,12 +143,6 @@ fn settle(claims: &[Claim]) -> BTreeMap<u32, Vec<Forecast>> {
         }
     }
     forecasts
-}
-
-#[derive(Clone, Copy, Default)]
-struct Total {
-    rate: f64,
-    gain: f64,
 }
 
 #[cfg(test)]
@@ -188,6 +182,15 @@ mod tests {
             .map(|(pid, cgroup)| claim(pid, Pool::Cgroup(cgroup.into()), 1000, 5.0));
         assert_eq!(times(&claims, 1), [(Limit::CgroupMemory, 100.0)]);
         assert_eq!(times(&claims, 3), [(Limit::CgroupMemory, 200.0)]);
+    }
+
+    #[test]
+    fn a_neighbours_warm_up_makes_no_emergency_of_an_old_drip() {
+        let mut claims =
+            [(1, 1e3), (2, 5e7)].map(|(pid, rate)| claim(pid, Pool::Host, 50_000_000_000, rate));
+        claims[0].growth.span = 6.0 * 3600.0;
+        assert!(times(&claims, 1)[0].1 > 9.0 * 3600.0);
+        assert!(times(&claims, 2)[0].1 < 1000.0);
     }
 
     #[test]
