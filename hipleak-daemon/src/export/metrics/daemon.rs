@@ -4,7 +4,7 @@ use super::series::{Series, info};
 use super::{labels, process_labels, workload_pairs};
 use crate::catalog::{Resource, Runtime};
 use crate::export::VERSION;
-use crate::snapshot::{Daemon, Fault, LibraryStatus, Loss, Snapshot};
+use crate::snapshot::{Daemon, Fault, Library, LibraryStatus, Loss, Snapshot};
 
 pub fn endings(out: &mut Vec<u8>, daemon: &Daemon) {
     Series::new(out, [(Vec::new(), daemon)]).family(
@@ -128,7 +128,9 @@ pub fn coverage(out: &mut Vec<u8>, daemon: &Daemon) {
         "hipleak_libraries",
         "Runtime library files. hipleak is blind to the users of those that are not attached.",
         |group| {
-            let files = daemon.libraries.iter();
+            // A damaged file that nobody uses hides nothing, and must raise no alert.
+            let matters = |f: &&Library| f.status != LibraryStatus::Failed || f.processes > 0;
+            let files = daemon.libraries.iter().filter(matters);
             files.filter(|f| (f.runtime, f.status) == group).count() as f64
         },
     );

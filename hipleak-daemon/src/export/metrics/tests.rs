@@ -34,6 +34,17 @@ fn no_series_appears_twice() {
 }
 
 #[test]
+fn a_failed_library_counts_only_while_it_is_in_use() {
+    let is_blind = |snapshot: &Snapshot| scrape(snapshot).contains("status=\"failed\"} 1");
+    let mut snapshot = fixtures::troubled_host();
+    assert!(is_blind(&snapshot));
+    for library in &mut snapshot.daemon.libraries {
+        library.processes = 0;
+    }
+    assert!(!is_blind(&snapshot));
+}
+
+#[test]
 fn counters_exist_before_anything_happens() {
     let scrape = scrape(&Snapshot::default());
     for line in [
