@@ -54,7 +54,8 @@ fn table(snapshot: &Snapshot) -> String {
         ));
     }
     format!(
-        "<div class=\"wide\"><table>\n<thead><tr><th>Workload</th><th>State</th><th>Resource</th>\
+        "<div class=\"wide\"><table class=\"processes\">\n\
+         <thead><tr><th>Workload</th><th>State</th><th>Resource</th>\
          <th class=\"number\">Outstanding</th><th>History</th><th class=\"number\">Growth</th>\
          <th class=\"number\">Time left</th></tr></thead>\n{groups}</table></div>\n\
          <small>{}</small>\n",
@@ -76,6 +77,7 @@ fn group(process: &Process, uses: &[&ResourceUse]) -> String {
         let release = words::release(mapped.runtime, &mapped.version);
         details.push(release.replacen(' ', "\u{a0}", 1));
     }
+    details[1..].sort();
     details.dedup();
     let layer = process
         .diagnosis
@@ -90,7 +92,7 @@ fn group(process: &Process, uses: &[&ResourceUse]) -> String {
     let (name, span) = (workload_name(&process.comm, &process.workload), rows.len());
     rows[0] = format!(
         "<td class=\"name\" rowspan=\"{span}\">{}<small>{}</small>{layer}</td>{}\
-         <td class=\"number\" rowspan=\"{span}\">{left}</td>",
+         <td class=\"number left\" rowspan=\"{span}\">{left}</td>",
         escape(&columns::clip(&name, LONGEST_LINE)),
         escape(&columns::clip(&details.join(" · "), LONGEST_LINE)),
         rows[0],
@@ -102,7 +104,7 @@ fn cells(used: &ResourceUse) -> String {
     let measure = Measure::telling(used);
     format!(
         "<td title=\"{}\">{}</td><td><code>{}</code></td><td class=\"number\">{}</td>\
-         <td>{}</td><td class=\"number\">{}</td>",
+         <td class=\"history\">{}</td><td class=\"number\">{}</td>",
         escape(&used.reason),
         html::badge(used.state),
         used.resource,

@@ -8,7 +8,7 @@ use crate::text;
 ///
 /// What grows fills the height. What is stable stands on zero, so that noise looks like noise.
 fn outline(history: &[Point], state: State, steps: u32) -> Vec<f64> {
-    let (Some(&(start, mut floor)), Some(&(end, _))) = (history.first(), history.last()) else {
+    let (Some(&(start, mut held)), Some(&(end, _))) = (history.first(), history.last()) else {
         return Vec::new();
     };
     let mut rest = history;
@@ -18,7 +18,9 @@ fn outline(history: &[Point], state: State, steps: u32) -> Vec<f64> {
             let within;
             (within, rest) = rest.split_at(rest.partition_point(|&(at, _)| at <= until));
             let values = within.iter().map(|&(_, value)| value);
-            floor = values.reduce(f64::min).unwrap_or(floor);
+            let floor = values.reduce(f64::min).unwrap_or(held);
+            // A run of equal values has points only at its ends.
+            held = within.last().map_or(held, |&(_, value)| value);
             floor
         })
         .collect();
@@ -117,6 +119,12 @@ mod tests {
 
     fn history(values: impl Fn(f64) -> f64) -> Vec<Point> {
         (0..=80).map(f64::from).map(|at| (at, values(at))).collect()
+    }
+
+    #[test]
+    fn a_level_reached_at_once_and_kept_is_no_late_jump() {
+        let history = [(0.0, 21.0), (5.0, 133.0), (600.0, 133.0)];
+        assert_eq!(sparkline(&history, State::Stable, 5), "▁▄▄▄▄");
     }
 
     #[test]
