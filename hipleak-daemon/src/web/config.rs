@@ -60,6 +60,11 @@ impl Config {
         })
     }
 
+    /// Whether a client has to show a password or a certificate.
+    pub fn checks_clients(&self) -> bool {
+        !self.users.is_empty() || self.tls.as_ref().is_some_and(Tls::verifies_clients)
+    }
+
     /// The first protection that this has and `next` lacks.
     pub fn protection_missing_from(&self, next: &Self) -> Option<&'static str> {
         let mut pairs = self.protections().into_iter().zip(next.protections());
@@ -99,7 +104,11 @@ fn explain_yaml(error: &serde_norway::Error) -> anyhow::Error {
     }
     let message = message
         .replace("unknown field", "unsupported key")
-        .replace("unknown variant", "unsupported value");
+        .replace("unknown variant", "unsupported value")
+        .replace(
+            "character that cannot start any token",
+            "a tab or another character that YAML forbids there",
+        );
     anyhow!("{message}. Correct or remove it")
 }
 

@@ -33,8 +33,13 @@ impl LiveConfig {
         };
         let config = Config::load(path)?;
         let tls = config.tls.is_some();
-        if !tls && config.users.is_empty() {
-            log::warn!("{} asks for neither TLS nor a password", path.display());
+        // A list of users that came out empty is valid, so the operator has to be told.
+        if !config.checks_clients() {
+            log::warn!(
+                "{} asks for neither a password nor a client certificate, so the port serves \
+                 whoever reaches it",
+                path.display()
+            );
         }
         let source = Source {
             path: path.to_owned(),

@@ -56,6 +56,7 @@ fn mistakes_are_named() {
         (tls("cert: x, cert_file: y"), "both cert and cert_file"),
         (tls("cert_file: -----BEGIN"), "takes a path"),
         (users("a: 'b"), "line 2"),
+        (users("\ta: b").replace(' ', ""), "a tab or another"),
         ("- a".to_owned(), "keys such as tls_server_config"),
         ("[".repeat(60_000), "more than 256 brackets"),
         ("#".repeat(70_000), "larger than 64 KiB"),
