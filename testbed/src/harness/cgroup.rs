@@ -49,6 +49,18 @@ impl Cgroup {
         Ok(())
     }
 
+    /// Sets that limit to `bytes` above what it uses now.
+    pub fn leave_room(&self, bytes: u64) -> Result<()> {
+        let v1 = self.top.starts_with(V1);
+        let usage = if v1 {
+            "memory.usage_in_bytes"
+        } else {
+            "memory.current"
+        };
+        let used = fs::read_to_string(self.top.join(usage)).context(usage)?;
+        self.limit_memory(used.trim().parse::<u64>()? + bytes)
+    }
+
     /// Makes `command` start in it.
     pub fn holds<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         let members = File::create(self.leaf.join("cgroup.procs")).expect("the cgroup exists");

@@ -27,9 +27,15 @@ pub fn promtool() -> Result<Command> {
     Ok(monitoring()?.command("usr/bin/promtool"))
 }
 
-/// A command for Alertmanager.
+/// A command for Alertmanager. It needs root: Debian's build reads its templates from
+/// `/usr/share`, so it gets a private mount there.
 pub fn alertmanager() -> Result<Command> {
-    Ok(monitoring()?.command("usr/bin/prometheus-alertmanager"))
+    let script =
+        r#"mount --bind "$0/share" /usr/share && exec "$0/bin/prometheus-alertmanager" "$@""#;
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "sh", "-c", script]);
+    command.arg(monitoring()?.join("usr"));
+    Ok(command)
 }
 
 /// A `node_modules` folder with the pinned TypeScript and Grafana schema.

@@ -1,0 +1,9 @@
+//! hipleak with the programs that watch it: Prometheus, Alertmanager, and Grafana's schema.
+
+mod crowd;
+mod dashboard;
+mod incident;
+mod rules;
+mod sight;
+mod support;
+mod tls;
