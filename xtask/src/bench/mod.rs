@@ -4,6 +4,7 @@
 mod crowds;
 mod endurance;
 mod figures;
+mod llama;
 mod signals;
 mod stop;
 mod tracers;
@@ -12,7 +13,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use hipleak_testbed::Release;
+use hipleak_testbed::{Llama, Release};
 
 use self::tracers::Tracers;
 use crate::chore;
@@ -53,11 +54,13 @@ enum Part {
     Soak,
     /// `kill -9` of the daemon under load
     Kills,
+    /// `llama-bench`, traced and not. It runs only if it is named, since it fetches 5.4 GB
+    Llama,
 }
 
 impl Args {
     fn wants(&self, part: Part) -> bool {
-        self.parts.is_empty() || self.parts.contains(&part)
+        (self.parts.is_empty() && part != Part::Llama) || self.parts.contains(&part)
     }
 }
 
@@ -71,6 +74,10 @@ pub fn run(args: &Args) -> Result<()> {
         for program in ["nullgpu", "load", "workload"] {
             release.program(program)?;
         }
+    }
+    if args.wants(Part::Llama) {
+        Llama::install()?;
+        Llama::RELEASE.program("nullgpu")?;
     }
     let hipleak = match &args.hipleak {
         Some(path) => std::path::absolute(path)?,
@@ -100,6 +107,7 @@ fn measure(args: &Args, tracers: &Tracers) -> Result<()> {
             Part::Stop => stop::compare(tracers, scales),
             Part::Soak => endurance::soak(tracers),
             Part::Kills => endurance::kills(tracers),
+            Part::Llama => llama::compare(tracers)?,
         }
     }
     Ok(())
