@@ -1,5 +1,5 @@
-//! The kernel's notices of new executable mappings, forks and execs, through a dummy perf event
-//! on each CPU. They arrive within microseconds, where polling `/proc` would cost a core.
+//! The kernel's notices of new executable mappings, forks, execs and exits, through a dummy perf
+//! event on each CPU. They arrive within microseconds, where polling `/proc` would cost a core.
 
 use std::ffi::OsStr;
 use std::io;
@@ -32,6 +32,8 @@ pub enum Notice {
     },
     /// It executed a program.
     Executed(u32),
+    /// One of its threads exited.
+    ThreadExited(u32),
     /// This many notices did not fit.
     Lost(u64),
 }
@@ -121,6 +123,7 @@ fn parse_record(record: &[u8]) -> Option<Notice> {
         perf::PERF_RECORD_COMM if flags & perf::PERF_RECORD_MISC_COMM_EXEC != 0 => {
             Some(Notice::Executed(pid?))
         }
+        perf::PERF_RECORD_EXIT => Some(Notice::ThreadExited(pid?)),
         perf::PERF_RECORD_LOST => Some(Notice::Lost(long(16)?)),
         _ => None,
     }
@@ -264,6 +267,7 @@ mod tests {
                 &[9, 9],
                 b"program\0",
             ),
+            record(perf::PERF_RECORD_EXIT, 0, &[7, 1, 8, 1, 0, 0], b""),
             record(perf::PERF_RECORD_LOST, 0, &[1, 0, 12, 0], b""),
             vec![1, 0, 0, 0, 0, 0, 64, 0],
         ];
@@ -282,6 +286,7 @@ mod tests {
                 child: 9,
             },
             Notice::Executed(9),
+            Notice::ThreadExited(7),
             Notice::Lost(12),
         ];
         assert_eq!(parse(&records.concat()), expected);

@@ -57,6 +57,8 @@ pub struct Process {
     pub incarnation: u64,
     pub start_ticks: u64,
     pub uses: Vec<Use>,
+    /// Whether it is new, or has lost a thread, since it was last seen alive.
+    pub may_have_ended: bool,
 }
 
 /// One file that a process maps.
@@ -105,6 +107,7 @@ impl Registry {
                 incarnation: self.incarnations,
                 start_ticks,
                 uses: Vec::new(),
+                may_have_ended: true,
             }
         })
     }

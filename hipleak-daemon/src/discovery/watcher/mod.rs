@@ -14,7 +14,7 @@ use anyhow::Result;
 use self::files::{Attached, Sighting};
 use super::lanes::Lanes;
 use super::notices::{Notice, Notices};
-use super::registry::{PATIENCE, Registry};
+use super::registry::{PATIENCE, Process, Registry};
 use super::{Options, Post, Published};
 use crate::host::{Host, Mapping, ProcessDir};
 use crate::probe::Attacher;
@@ -194,6 +194,11 @@ impl Watcher {
                     surveys.insert(pid, Some(since));
                 }
                 Notice::Mapped(..) => {}
+                Notice::ThreadExited(pid) => {
+                    if let Some(known) = self.registry.processes.get_mut(&pid) {
+                        known.may_have_ended = true;
+                    }
+                }
                 Notice::Lost(count) => {
                     (self.lost_notices, lost) = (self.lost_notices + count, true);
                 }
@@ -227,16 +232,14 @@ impl Watcher {
     }
 
     fn keep_house(&mut self) {
-        let host = &self.host;
-        self.registry
-            .processes
-            .retain(|&pid, known| match host.process(pid) {
-                Ok(process) => {
-                    process.stat().start_ticks == known.start_ticks && !known.uses.is_empty()
-                }
-                Err(error) => error.kind() != io::ErrorKind::NotFound,
-            });
-        if Instant::now() >= self.next_scan.max(self.rested_at) {
+        let is_scan_due = Instant::now() >= self.next_scan.max(self.rested_at);
+        // Looking all processes up each time would be most of what they cost hipleak.
+        let doubts_all = is_scan_due || self.notices.is_none();
+        self.registry.processes.retain(|&pid, known| {
+            let in_doubt = std::mem::take(&mut known.may_have_ended) || doubts_all;
+            !known.uses.is_empty() && (!in_doubt || is_alive(&self.host, pid, known))
+        });
+        if is_scan_due {
             self.scan();
         }
         self.tend_libraries();
@@ -325,6 +328,16 @@ impl Watcher {
             coverage: Arc::new(coverage),
             at: Instant::now(),
         };
+    }
+}
+
+fn is_alive(host: &Host, pid: u32, known: &mut Process) -> bool {
+    match host.process(pid) {
+        Ok(process) => process.stat().start_ticks == known.start_ticks,
+        Err(error) => {
+            known.may_have_ended = true;
+            error.kind() != io::ErrorKind::NotFound
+        }
     }
 }
 
