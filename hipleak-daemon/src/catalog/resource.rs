@@ -121,7 +121,8 @@ resources! {
     HipRegisteredMemory "hip_registered_memory" Hip Bytes,
     HipVirtualMemory "hip_virtual_memory" Hip Bytes,
     HipEvent "hip_event" Hip Counts,
-    HipGraph "hip_graph" Hip Counts,
+    // A capture can end with a graph that the program already has.
+    HipGraph "hip_graph" Hip References,
     HipGraphExec "hip_graph_exec" Hip Counts,
     HipModule "hip_module" Hip Counts,
     HipLibrary "hip_library" Hip Counts,
