@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use rustix::time::{ClockId, clock_gettime};
 
 use super::worker::Worker;
 use crate::host::{DriverMemory, Host, ProcessDir};
@@ -34,7 +35,7 @@ pub fn start(host: Host) -> Result<Reader> {
 }
 
 fn read(host: &Host, pid: u32) -> Option<Reading> {
-    let start = Instant::now();
+    let start = cpu_time();
     let process = host.process(pid).ok()?;
     let reading = Reading {
         descriptors: process.descriptors().ok(),
@@ -42,10 +43,15 @@ fn read(host: &Host, pid: u32) -> Option<Reading> {
         mappings: process.mapping_count().ok(),
         driver: host.driver_memory(&process),
         at: super::unix_seconds(),
-        took: start.elapsed(),
+        took: cpu_time().saturating_sub(start),
     };
     // A process that exits meanwhile seems to have released everything.
     process.memory().ok().map(|_| reading)
+}
+
+/// This thread's. On a busy host the time that passes is mostly a wait for a core.
+fn cpu_time() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
 }
 
 /// One figure and its trend.
