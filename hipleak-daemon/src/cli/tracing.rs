@@ -135,6 +135,7 @@ impl Args {
                     .filter(|path| !path.as_os_str().is_empty())
                     .cloned()
                     .collect(),
+                folders: Vec::new(),
                 discover: !self.no_discovery,
                 disabled_runtimes: self.disable_runtime.clone(),
                 excluded_paths: patterns(&self.exclude_library),

@@ -40,6 +40,8 @@ const GIVE_UP_AFTER: Duration = Duration::from_secs(10);
 pub struct Options {
     /// Files to probe from the start, and for as long as hipleak runs.
     pub libraries: Vec<PathBuf>,
+    /// Folders whose runtimes are probed in the same way, if they can be.
+    pub folders: Vec<PathBuf>,
     /// Whether to probe other copies too: the system's, and all that processes map.
     pub discover: bool,
     /// Runtimes to leave alone.

@@ -60,14 +60,14 @@ impl Host {
         let root = Root(&self.0.rootfs);
         let mut folders = root.loader_folders();
         folders.extend(FOLDERS.iter().flat_map(|glob| root.expand(Path::new(glob))));
-        let libraries: BTreeSet<_> = (folders.iter())
-            .flat_map(|folder| root.list(folder, is_runtime_name))
-            .filter(|path| !path.iter().any(|part| part == "stubs"))
-            .map(|path| root.outside(&path))
-            .filter(|path| is_elf64(path))
-            .collect();
-        libraries.into_iter().collect()
+        root.runtimes_in(folders)
     }
+}
+
+/// The runtimes in some of hipleak's own folders, each once and without symbolic links.
+pub fn in_folders(folders: &[PathBuf]) -> Vec<PathBuf> {
+    let folders = folders.iter().filter_map(|path| path.canonicalize().ok());
+    Root(Path::new("/")).runtimes_in(folders)
 }
 
 fn is_runtime_name(name: &str) -> bool {
@@ -120,6 +120,16 @@ impl Root<'_> {
             .filter(|name| wanted(&name.to_string_lossy()))
             .filter_map(|name| self.canonical(folder, name))
             .collect()
+    }
+
+    fn runtimes_in(&self, folders: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
+        let libraries: BTreeSet<_> = (folders.into_iter())
+            .flat_map(|folder| self.list(&folder, is_runtime_name))
+            .filter(|path| !path.iter().any(|part| part == "stubs"))
+            .map(|path| self.outside(&path))
+            .filter(|path| is_elf64(path))
+            .collect();
+        libraries.into_iter().collect()
     }
 
     fn expand(&self, glob: &Path) -> BTreeSet<PathBuf> {

@@ -3,7 +3,7 @@
 
 use super::history::History;
 use super::rise::{Footholds, LAST_PART, Rise, STEPS};
-use super::rule::LOOSE_PACE;
+use super::rule::{LOOSE_PACE, STEADY_PACE};
 use super::{Unit, Verdict, is_usable};
 use crate::snapshot::{Point, State};
 use crate::text::duration;
@@ -13,6 +13,8 @@ pub const SHORTEST_RUN: std::time::Duration = std::time::Duration::from_secs(10)
 
 /// The share of a run that is left to its warm-up.
 const WARM_UP: f64 = 0.25;
+/// A rise that has begun by this share of a run may be a leak after a long warm-up.
+const LATE_START: f64 = 0.6;
 /// The largest share of a run that its final release may take.
 const TEARDOWN: f64 = 1.0 / 3.0;
 /// The share of a run for which the floor may rest before teardown.
@@ -34,9 +36,10 @@ impl Recording {
         }
     }
 
-    /// Leaking or stable. The caller sets runs under [`SHORTEST_RUN`] aside.
+    /// Growing means that the run is too short to tell. The caller sets runs under [`SHORTEST_RUN`] aside.
     pub fn judge(&self, unit: Unit) -> Verdict {
-        match self.steady_rise() {
+        let late_rise = || self.steady_rise(LATE_START, STEADY_PACE);
+        match self.steady_rise(WARM_UP, LOOSE_PACE) {
             Some(rise) => Verdict {
                 state: State::Leaking,
                 growth_per_second: rise.rate(),
@@ -48,6 +51,15 @@ impl Recording {
                     unit.rate(rise.rate())
                 ),
             },
+            None if let Some(rise) = late_rise() => Verdict {
+                state: State::Growing,
+                growth_per_second: rise.rate(),
+                reason: format!(
+                    "The floor began to rise after the run's first quarter, and was still rising \
+                     at teardown ({}).",
+                    unit.rate(rise.rate())
+                ),
+            },
             None => Verdict {
                 state: State::Stable,
                 growth_per_second: 0.0,
@@ -56,11 +68,11 @@ impl Recording {
         }
     }
 
-    fn steady_rise(&self) -> Option<Rise> {
+    fn steady_rise(&self, warm_up: f64, pace: f64) -> Option<Rise> {
         let points = self.0.points();
         let (first, last) = (points.first()?.0, points.last()?.0);
         let length = last - first;
-        let start = first + WARM_UP * length;
+        let start = first + warm_up * length;
         let teardown = teardown(points, start, last - TEARDOWN * length)?;
         let settle = (SETTLE * length).max(SHORT_SETTLE);
         [0.0, 0.25, 0.5, 0.75, 1.0].into_iter().find_map(|share| {
@@ -68,7 +80,7 @@ impl Recording {
             let step = (until.last()?.0 - start) / (STEPS as f64 + LAST_PART);
             Footholds::of(until).rise(STEPS, step).filter(|rise| {
                 rise.is_gradual()
-                    && rise.pace() >= LOOSE_PACE
+                    && rise.pace() >= pace
                     && rise.gain() >= DRIFT_MARGIN * rise.drift(until)
             })
         })

@@ -12,7 +12,7 @@ const FLOOD_STEPS: usize = 4;
 /// The shortest of those steps, in seconds.
 const FLOOD_STEP: f64 = 24.0;
 /// A rise keeps up if its pace is at least this. A leak's is about 1, a square root's 0.8.
-const STEADY_PACE: f64 = 0.92;
+pub const STEADY_PACE: f64 = 0.92;
 /// What is asked of a rise whose size leaves no doubt.
 pub const LOOSE_PACE: f64 = 0.6;
 /// What is asked of a rise whose bursts blur its pace.

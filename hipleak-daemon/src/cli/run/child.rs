@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use crate::cli::signals::Signals;
+use crate::cli::signals::{Received, Signals};
 
 /// The signals to catch: all but the first are passed on.
 pub const SIGNALS: &[Signal] = &[
@@ -26,6 +26,13 @@ pub struct Child(Pid);
 impl Child {
     pub fn start(command: &[OsString], signals: &Signals) -> Result<Self> {
         let (program, arguments) = command.split_first().context("no command")?;
+        // A terminal's signal would never reach a command that starts after it.
+        let mut early = std::iter::from_fn(|| signals.take());
+        ensure!(
+            early.all(|received| received.signal == Signal::CHILD),
+            "a signal came before {} was started",
+            program.display()
+        );
         // Descendants whose parents end then stay hipleak's own, and so stay in the run.
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         let mut command = Command::new(program);
@@ -43,7 +50,7 @@ impl Child {
     /// Passes signals on and reaps orphans. Returns how the command ended, once it has.
     pub fn attend(&mut self, signals: &Signals) -> Option<ExitStatus> {
         while let Some(received) = signals.take() {
-            if received.signal != Signal::CHILD && !received.from_terminal {
+            if is_to_pass_on(&received) {
                 let _ = rustix::process::kill_process(self.0, received.signal);
             }
         }
@@ -51,5 +58,15 @@ impl Child {
         reaped
             .find(|&(pid, _)| pid == self.0)
             .map(|(_, status)| ExitStatus::from_raw(status.as_raw()))
+    }
+}
+
+/// A terminal signals the command by itself, but tells only a session's leader of a hang-up.
+fn is_to_pass_on(received: &Received) -> bool {
+    let leads_session = || rustix::process::getsid(None) == Ok(rustix::process::getpid());
+    match received.signal {
+        Signal::CHILD => false,
+        Signal::HUP if leads_session() => true,
+        _ => !received.from_terminal,
     }
 }

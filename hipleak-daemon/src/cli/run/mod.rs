@@ -1,8 +1,11 @@
 //! `hipleak run`: judges one command, with no daemon.
 
+mod case;
 mod child;
 mod judge;
+mod ruling;
 
+use std::env;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
@@ -14,7 +17,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use self::child::Child;
-use self::judge::{Judge, Outcome};
+use self::judge::Judge;
+use self::ruling::Outcome;
 use super::signals::Signals;
 use super::tracing;
 use crate::export::report::{self, Format};
@@ -48,6 +52,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let signals = Signals::catch(child::SIGNALS).context("cannot catch signals")?;
     let mut options = args.tracing.options();
     options.discovery.ancestor = Some(std::process::id());
+    if let Some(path) = env::var_os("LD_LIBRARY_PATH").filter(|_| options.discovery.discover) {
+        options.discovery.folders = env::split_paths(&path).collect();
+    }
     let mut monitor = Monitor::start(options, &args.tracing.host())?;
     // Now, so that a wrong path does not cost a whole run.
     let cannot_write = |path: &Path| {
@@ -72,13 +79,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let (start, mut judge) = (Instant::now(), Judge::default());
     let status = loop {
         monitor.follow(Instant::now() + INTERVAL, signals.as_fd());
-        if let Some(status) = child.attend(&signals) {
+        let status = child.attend(&signals);
+        // Also after the end, since a GPU fault is often a process's last act.
+        judge.record(start.elapsed(), monitor.sample()?);
+        if let Some(status) = status {
             break status;
         }
-        judge.record(start.elapsed(), monitor.sample()?);
     };
 
-    let ruling = judge.rule(start.elapsed(), status);
+    let ruling = judge.rule(status);
     let _ = io::stderr().write_all(ruling.words().as_bytes());
     if let Some((mut file, path)) = file.zip(args.report.as_deref()) {
         let format = args.format.unwrap_or_else(|| format_of(path));

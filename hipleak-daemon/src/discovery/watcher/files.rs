@@ -13,7 +13,7 @@ use crate::discovery::guard::Rewrite;
 use crate::discovery::probed::FileId;
 use crate::discovery::registry::{Target, Use};
 use crate::discovery::{Facts, Opened, Options, Probed, named_runtime, unless_stuck};
-use crate::host::{Host, Mapping};
+use crate::host::{Host, Mapping, libraries};
 use crate::snapshot::LibraryStatus;
 use crate::text;
 
@@ -42,24 +42,12 @@ impl Watcher {
     /// Probes the given and the system's libraries, so that their processes count from birth.
     pub(super) fn pin_libraries(&mut self) -> Result<()> {
         for path in self.options.libraries.clone() {
-            let context = || format!("cannot probe {}; check --library", shown(&path));
-            let given = path.clone();
-            let opened = unless_stuck(move || Opened::at(&given))
-                .context("its file system does not answer")
-                .flatten()
-                .with_context(context)?;
-            if self.options.exclusion(&opened).is_none()
-                && !self.registry.libraries.contains_key(&opened.id)
-            {
-                self.registry.library(&opened).pinned = true;
-                let (id, probed) = (
-                    opened.id,
-                    Probed::attach(opened, Arc::clone(&self.attacher)).with_context(context)?,
-                );
-                self.attached(Attached {
-                    id,
-                    outcome: Ok(probed),
-                });
+            self.pin(&path)
+                .with_context(|| format!("cannot probe {}; check --library", shown(&path)))?;
+        }
+        for path in libraries::in_folders(&self.options.folders) {
+            if let Err(error) = self.pin(&path) {
+                log::debug!("passing over {}: {error:#}", shown(&path));
             }
         }
         let (options, host) = (self.options.clone(), self.host.clone());
@@ -73,6 +61,19 @@ impl Watcher {
         for opened in installed.into_iter().flatten() {
             self.registry.library(&opened).pinned = true;
             self.attach(opened);
+        }
+        Ok(())
+    }
+
+    fn pin(&mut self, path: &Path) -> Result<()> {
+        let path = path.to_owned();
+        let opened = unless_stuck(move || Opened::at(&path))
+            .context("its file system does not answer")??;
+        let id = opened.id;
+        if self.options.exclusion(&opened).is_none() && !self.registry.libraries.contains_key(&id) {
+            self.registry.library(&opened).pinned = true;
+            let outcome = Ok(Probed::attach(opened, Arc::clone(&self.attacher))?);
+            self.attached(Attached { id, outcome });
         }
         Ok(())
     }

@@ -64,6 +64,11 @@ fn a_few_objects_in_a_long_run_are_a_leak() {
 }
 
 #[test]
+fn a_leak_that_begins_late_is_not_clean() {
+    assert_runs(State::Growing, 10.0, |s| 2000.0 * ramp(s - 0.5, 0.5));
+}
+
+#[test]
 fn churn_steps_and_pools_are_clean() {
     assert_runs(State::Stable, 89.0, |_| 64.0);
     assert_runs(State::Stable, 40.0, |s| 24_600.0 * ramp(s - 0.6, 0.01));
