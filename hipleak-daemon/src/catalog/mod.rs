@@ -89,6 +89,22 @@ mod tests {
     }
 
     #[test]
+    fn the_manuals_table_is_the_catalog() {
+        let manual = include_str!("../../../docs/resources.md");
+        let quoted = |row: &'static str| row.split('`').skip(1).step_by(2).collect();
+        let rows = manual.lines().filter(|line| line.starts_with("| `"));
+        let listed: Vec<BTreeSet<&str>> = rows.map(quoted).collect();
+        assert_eq!(listed.len(), Resource::ALL.len());
+        for (&resource, listed) in Resource::ALL.iter().zip(listed) {
+            let entries = resource.runtime().entry_points().iter();
+            let own =
+                entries.filter(|entry| entry.family().is_some() && entry.resource() == resource);
+            let names = own.map(|entry| entry.symbol).chain([resource.name()]);
+            assert_eq!(listed, names.collect());
+        }
+    }
+
+    #[test]
     fn a_library_is_known_by_the_start_of_its_name() {
         assert_eq!(
             Runtime::of_library("libamdhip64-1a2b3c4d.so.6"),

@@ -2,13 +2,18 @@
 //!
 //! Each test traces its own copy of the libraries, or runs in a PID namespace of its own.
 
+mod books;
 mod containers;
 mod counting;
 mod endurance;
 mod evidence;
 mod exactness;
+mod exports;
 mod finding;
+mod footprints;
+mod gate;
 mod harm;
+mod leaks;
 mod lifecycle;
 mod selection;
 mod startup;

@@ -129,3 +129,23 @@ pub fn nested_puppet(
     adjust(unshare.arg(rocm.program("puppet")));
     Puppet::of(namespace.spawn(&mut unshare))
 }
+
+/// The words that start one of the copy's programs through `env`, which keeps its C library from
+/// whatever starts it.
+pub fn through_env(rocm: &Rocm, program: &str) -> Vec<OsString> {
+    let assign =
+        |(name, value): (&str, OsString)| [name.into(), "=".into(), value].into_iter().collect();
+    let variables = rocm.environment(&[]).into_iter().map(assign);
+    let words = ["env".into()].into_iter().chain(variables);
+    words.chain([rocm.program(program).into()]).collect()
+}
+
+/// `hipleak run` on this copy and no other. The command is still to be added.
+pub fn run_on(rocm: &Rocm) -> Command {
+    let mut run = Command::new(HIPLEAK);
+    run.args(["run", "--no-discovery"]);
+    for library in rocm.libraries() {
+        run.arg("--library").arg(library);
+    }
+    run
+}

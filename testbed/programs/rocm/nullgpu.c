@@ -9,6 +9,7 @@
  *   NULLGPU_DEVICES=N     number of GPUs, 1..8 (default 2)
  *   NULLGPU_GFX=N         gfx_target_version (default 90010, which is gfx90a)
  *   NULLGPU_KERNEL_US=N   how long each kernel dispatch appears to run (default 0)
+ *   NULLGPU_KFD_MINOR=N   the driver's minor version (default 14; virtual memory needs 15)
  *   NULLGPU_LOG=1|2       1: totals at exit; 2: also every ioctl and packet
  */
 // cc: -shared -U_FORTIFY_SOURCE
@@ -491,7 +492,8 @@ static int kfd_ioctl(unsigned nr, void *arg)
     switch (nr) {
     case NR(GET_VERSION):
         *(struct kfd_ioctl_get_version_args *)arg =
-            (struct kfd_ioctl_get_version_args){ KFD_IOCTL_MAJOR_VERSION, KFD_MINOR_VERSION };
+            (struct kfd_ioctl_get_version_args){
+                KFD_IOCTL_MAJOR_VERSION, env_number("NULLGPU_KFD_MINOR", KFD_MINOR_VERSION) };
         return 0;
     case NR(GET_CLOCK_COUNTERS): {
         struct kfd_ioctl_get_clock_counters_args *a = arg;

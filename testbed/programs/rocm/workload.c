@@ -7,12 +7,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
 #include <hip/hip_runtime_api.h>
 #include <hsa/hsa.h>
 
+#include "code-object.h"
 #include "sigcount.h"
 
 #define CHECK(call)                                              \
@@ -119,6 +121,10 @@ void signal_leak(void) { hsa_signal_t s; CHECK(hsa_signal_create(1, 0, NULL, &s)
 void malloc_leak(void) { void *p; CHECK(hipMalloc(&p, bytes)); }
 void malloc_churn(void) { void *p; CHECK(hipMalloc(&p, bytes)); CHECK(hipFree(p)); }
 void host_malloc_leak(void) { void *p; CHECK(hipHostMalloc(&p, bytes, 0)); }
+void graph_leak(void) { hipGraph_t g; CHECK(hipGraphCreate(&g, 0)); }
+void module_leak(void) { hipModule_t m; CHECK(hipModuleLoadData(&m, &code_object)); }
+void descriptor_leak(void) { CHECK(dup(STDERR_FILENO) < 0); }
+void mapping_leak(void) { CHECK(mmap(NULL, 1, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS, -1, 0) == MAP_FAILED); }
 void stream_leak(void) { struct lane l = a; CHECK(hipStreamCreate(&l.stream)); launch(&l); }
 
 void signal_churn(void)
@@ -146,12 +152,26 @@ void masked_leak(void)
         busy_ring();
 }
 
-void heavy_leak(void)
+void heap_leak(void)
 {
     void *ballast = malloc(bytes);
     CHECK(!ballast);
     memset(ballast, 1, bytes);
+}
+
+void heavy_leak(void)
+{
+    heap_leak();
     signal_leak();
+}
+
+void scratch_leak(void)
+{
+    static void *slots[8];
+    static long round;
+    void **slot = &slots[round++ % 8];
+    CHECK(hipFree(*slot));
+    CHECK(hipMalloc(slot, round * bytes));
 }
 
 void stream_churn(void)
@@ -175,6 +195,12 @@ static const struct mode { const char *name; void (*step)(void); bool hip; const
     { "malloc-leak", malloc_leak, true, "leak: hipMalloc" },
     { "host-malloc-leak", host_malloc_leak, true, "leak: hipHostMalloc" },
     { "stream-leak", stream_leak, true, "leak: create and use a stream" },
+    { "graph-leak", graph_leak, true, "leak: hipGraphCreate" },
+    { "module-leak", module_leak, true, "leak: hipModuleLoadData" },
+    { "scratch-leak", scratch_leak, true, "leak: 8 buffers, each replaced by one of -b bytes more" },
+    { "descriptor-leak", descriptor_leak, false, "leak: a descriptor, and no GPU object (no HIP)" },
+    { "mapping-leak", mapping_leak, false, "leak: a mapping, and no GPU object (no HIP)" },
+    { "heap-leak", heap_leak, false, "leak: -b bytes of heap, and no GPU object (no HIP)" },
     { "signal-leak", signal_leak, false, "leak: hsa_signal_create (no HIP)" },
     { "masked-leak", masked_leak, false, "leak: one signal, beside 20 that are destroyed (no HIP)" },
     { "heavy-leak", heavy_leak, false, "leak: a signal and -b bytes of heap (no HIP)" },

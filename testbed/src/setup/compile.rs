@@ -34,36 +34,23 @@ pub struct Toolchain {
 impl Toolchain {
     /// Builds every program in the folder.
     pub fn build_all(&self) -> Result<()> {
-        let sources = self.files(&["c", "cpp"])?;
+        let sources = files(self.folder, &["c", "cpp"])?;
         sources.iter().try_for_each(|s| self.compile(s).map(drop))
     }
 
     /// Builds `NAME.c` or `NAME.cpp`, unless it is unchanged.
     pub fn build(&self, name: &str) -> Result<PathBuf> {
-        let mut sources = self.files(&["c", "cpp"])?.into_iter();
+        let mut sources = files(self.folder, &["c", "cpp"])?.into_iter();
         let source = sources
             .find(|source| source.file_stem() == Some(name.as_ref()))
             .with_context(|| format!("testbed/programs/{} has no {name}.c", self.folder))?;
         self.compile(&source)
     }
 
-    fn files(&self, extensions: &[&str]) -> Result<Vec<PathBuf>> {
-        let folder = cache::workspace().join("testbed/programs");
-        let mut files = Vec::new();
-        for entry in fs::read_dir(folder.join(self.folder))? {
-            let path = entry?.path();
-            let extension = path.extension().unwrap_or_default();
-            if extensions.iter().any(|wanted| extension == *wanted) {
-                files.push(path);
-            }
-        }
-        files.sort();
-        Ok(files)
-    }
-
     fn compile(&self, source: &Path) -> Result<PathBuf> {
         let text = fs::read_to_string(source)?;
-        let headers = self.files(&["h"])?.into_iter().map(fs::read);
+        let headers = [files(self.folder, &["h"])?, files("", &["h"])?].concat();
+        let headers = headers.into_iter().map(fs::read);
         let headers = headers.collect::<Result<Vec<_>, _>>()?;
         let own_flags = text.lines().filter_map(|line| line.strip_prefix("// cc:"));
         let own_flags: Vec<_> = own_flags.flat_map(str::split_whitespace).collect();
@@ -92,4 +79,18 @@ impl Toolchain {
         })?;
         Ok(dir.join(file))
     }
+}
+
+fn files(folder: &str, extensions: &[&str]) -> Result<Vec<PathBuf>> {
+    let programs = cache::workspace().join("testbed/programs");
+    let mut files = Vec::new();
+    for entry in fs::read_dir(programs.join(folder))? {
+        let path = entry?.path();
+        let extension = path.extension().unwrap_or_default();
+        if extensions.iter().any(|wanted| extension == *wanted) {
+            files.push(path);
+        }
+    }
+    files.sort();
+    Ok(files)
 }

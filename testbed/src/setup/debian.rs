@@ -132,7 +132,9 @@ fn download(
     let (mirror, keyring) = (mirror()?, keyring(state)?);
     let source = |suite: Suite| {
         let (keyring, suite) = (keyring.display(), suite.name());
-        format!("deb [arch=amd64 target=Packages signed-by={keyring}] {mirror} {suite} main\n")
+        format!(
+            "deb [arch=amd64 target=Packages signed-by={keyring}] {mirror} {suite} main non-free\n"
+        )
     };
     let base = (suite == Suite::Experimental).then(|| source(Suite::Sid));
     let sources = base.unwrap_or_default() + &source(suite);

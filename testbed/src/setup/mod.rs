@@ -20,6 +20,7 @@ pub fn everything(release: release::Release) -> anyhow::Result<()> {
     }
     pocl::toolchain()?.build_all()?;
     hazards::build_all()?;
+    tools::libcuda()?;
     tools::monitoring()?;
     tools::node_modules()?;
     Ok(())

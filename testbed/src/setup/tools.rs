@@ -1,4 +1,4 @@
-//! The programs that check hipleak's alert rules and dashboard.
+//! What hipleak's alert rules, dashboard and CUDA catalog are checked against.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -36,6 +36,12 @@ pub fn alertmanager() -> Result<Command> {
     command.args(["--mount", "sh", "-c", script]);
     command.arg(monitoring()?.join("usr"));
     Ok(command)
+}
+
+/// Debian 12's libcuda, from its non-free area. It is only read, never loaded.
+pub fn libcuda() -> Result<PathBuf> {
+    let root = unpack(Suite::Bookworm, &["libcuda1"], Dependencies::None)?;
+    Ok(root.join("usr/lib/x86_64-linux-gnu/nvidia/current/libcuda.so.1"))
 }
 
 /// A `node_modules` folder with the pinned TypeScript and Grafana schema.

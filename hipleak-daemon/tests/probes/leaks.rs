@@ -1,0 +1,135 @@
+//! Leaks of objects that a count of signals would miss, in the daemon. `gate.rs` has more kinds.
+
+use hipleak_daemon::snapshot::{self, Accuracy, Layer, ResourceUse, State};
+use hipleak_testbed::{Daemon, Pocl, Process, Rocm, wait_for_within};
+
+use crate::support::*;
+
+const EVENT: &str = "opencl_event";
+
+fn enqueue(pocl: &Pocl, args: [&str; 3]) -> Process {
+    let mut program = Process::spawn(pocl.command("enqueue").args(args));
+    program.wait_for_line_within(time_for_a_verdict(), "start");
+    program
+}
+
+fn used<'a>(report: &'a snapshot::Process, resource: &str) -> Option<&'a ResourceUse> {
+    report
+        .resources
+        .iter()
+        .find(|used| used.resource.name() == resource)
+}
+
+/// The first report in which `resource` has reached `state`, with the blame on `caller`.
+#[track_caller]
+fn blamed(
+    daemon: &Daemon,
+    process: &Process,
+    resource: &str,
+    state: State,
+    caller: &str,
+) -> snapshot::Process {
+    let (pid, what) = (process.pid(), format!("{resource} to be {}", state.name()));
+    daemon.wait_for_within(time_for_a_verdict(), &what, |metrics| {
+        (metrics.of("hipleak_leak_state", pid, resource)? >= state as u64).then_some(())
+    });
+    let report = wait_for_within(time_for_a_verdict(), &what, || {
+        report(daemon, pid)
+            .filter(|report| used(report, resource).is_some_and(|u| u.state >= state))
+    });
+    let sites = &used(&report, resource).unwrap().sites;
+    let mut functions = sites[0]
+        .frames
+        .iter()
+        .map(|frame| frame.function.as_deref());
+    assert!(
+        functions.any(|function| function == Some(caller)),
+        "{sites:#?}"
+    );
+    assert_eq!(report.diagnosis.as_ref().unwrap().layer, Layer::Application);
+    report
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_kernel_enqueued_with_an_event_that_is_never_released_is_called_leaking() {
+    let pocl = Pocl::copy().unwrap();
+    let daemon = daemon().libraries([pocl.loader()]);
+    let daemon = daemon
+        .args(["--interval", "1s", "--sensitivity", "high"])
+        .start();
+    let leaker = enqueue(&pocl, ["kernel", "800", "0"]);
+    let report = blamed(&daemon, &leaker, EVENT, State::Leaking, "submit");
+    assert!(used(&report, EVENT).unwrap().sites[0].share > 0.9);
+    let markdown = daemon.report_as(leaker.pid(), "markdown").unwrap();
+    println!("{markdown}");
+    assert!(markdown.contains("clEnqueueNDRangeKernel"));
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_full_handle_table_hides_no_leak_and_invents_none() {
+    let pocl = Pocl::copy().unwrap();
+    let daemon = daemon()
+        .libraries([pocl.loader()])
+        .args(["--max-handles", "64"]);
+    let daemon = daemon
+        .args(["--interval", "1s", "--sensitivity", "high"])
+        .start();
+    let healthy = enqueue(&pocl, ["marker", "800", "500"]);
+    let leaker = enqueue(&pocl, ["marker", "800", "0"]);
+    let leak = blamed(&daemon, &leaker, EVENT, State::Leaking, "submit");
+    assert_eq!(used(&leak, EVENT).unwrap().accuracy, Accuracy::Inexact);
+
+    let report = report(&daemon, healthy.pid()).unwrap();
+    let pool = used(&report, EVENT).unwrap();
+    assert_eq!(
+        (pool.state, pool.accuracy),
+        (State::Stable, Accuracy::Inexact)
+    );
+    // Without its entry, each of an event's two references counts as an object.
+    assert!((498..=1002).contains(&pool.outstanding), "{pool:?}");
+    let lost = daemon
+        .scrape()
+        .count("hipleak_lost_total", &[("cause", "handle_table_full")]);
+    assert!(lost > Some(0));
+}
+
+/// Calling these leaks takes the daemon a quarter of an hour, so only their growth is awaited.
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn graphs_and_ever_larger_scratch_buffers_are_seen_to_grow() {
+    let rocm = Rocm::selected();
+    let daemon = daemon()
+        .libraries([rocm.hip()])
+        .args(["--interval", "1s"])
+        .start();
+    let graphs = endless(Process::spawn, &rocm, &["graph-leak", "-r", "20"]);
+    let scratch = endless(Process::spawn, &rocm, &["scratch-leak", "-r", "4"]);
+    blamed(&daemon, &graphs, "hip_graph", State::Growing, "graph_leak");
+    let report = blamed(
+        &daemon,
+        &scratch,
+        "hip_device_memory",
+        State::Growing,
+        "scratch_leak",
+    );
+    let memory = used(&report, "hip_device_memory").unwrap();
+    assert!(memory.outstanding <= 10 && memory.growth_per_second == 0.0);
+    let (rate, true_rate) = (memory.bytes_growth_per_second.unwrap(), 8.0 * 4.0 * 4096.0);
+    assert!((rate / true_rate - 1.0).abs() < 0.25, "{rate}");
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn the_report_says_when_signals_have_used_up_the_drivers_events() {
+    let rocm = Rocm::selected();
+    let daemon = daemon()
+        .libraries([rocm.hsa()])
+        .args(["--interval", "1s"])
+        .start();
+    let leaker = endless(Process::spawn, &rocm, &["signal-leak", "-r", "200"]);
+    blamed(&daemon, &leaker, SIGNAL, State::Growing, "signal_leak");
+    let markdown = daemon.report_as(leaker.pid(), "markdown").unwrap();
+    assert!(markdown.contains("spin a core"), "{markdown}");
+}
