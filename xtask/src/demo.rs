@@ -79,7 +79,9 @@ fn show(hipleak: &Path, release: Release, reports: Option<&Path>) -> Result<()> 
             "no leak was called; is this machine too busy?\n{}",
             daemon.log()
         );
-        Ok(metrics.is_leaking(pid, SIGNAL))
+        Ok([SIGNAL, "hip_event"]
+            .iter()
+            .all(|resource| metrics.is_leaking(pid, resource)))
     })?;
     stage.show_status()?;
     explain(&serde_json::from_value(daemon.report(pid)?)?)?;
@@ -91,7 +93,11 @@ fn show(hipleak: &Path, release: Release, reports: Option<&Path>) -> Result<()> 
     let log = daemon.log();
     let alert = format!("is leaking {SIGNAL}");
     for line in log.lines().filter(|line| line.contains(&alert)) {
-        println!("  {}", line.replace(". ", ".\n    "));
+        println!(
+            "  {}",
+            line.replace(". ", ".\n    ")
+                .replacen("warning: ", "warning:\n    ", 1)
+        );
     }
     for line in metrics.text.lines() {
         if line.starts_with("hipleak_leak_state{") && line.ends_with(" 2") {
