@@ -3,6 +3,7 @@
 //! Each test traces its own copy of the libraries, or runs in a PID namespace of its own.
 
 mod books;
+mod budget;
 mod containers;
 mod counting;
 mod endurance;
