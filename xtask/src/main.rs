@@ -2,6 +2,7 @@
 
 mod bench;
 mod chore;
+mod cuda;
 mod demo;
 mod ebpf;
 mod llama;
@@ -24,6 +25,8 @@ enum Task {
     Llama(llama::Args),
     /// Rebuild, check or lint the probes
     Ebpf(ebpf::Args),
+    /// Check hipleak on an NVIDIA GPU, with PyTorch
+    Cuda(cuda::Args),
     /// Fetch and build all that the tests need, without root
     Setup(setup::Args),
 }
@@ -35,6 +38,7 @@ fn main() -> anyhow::Result<()> {
         Task::Bench(args) => bench::run(&args),
         Task::Llama(args) => llama::run(&args),
         Task::Ebpf(args) => ebpf::run(&args),
+        Task::Cuda(args) => cuda::run(&args),
         Task::Setup(args) => setup::run(&args),
     }
 }

@@ -1,0 +1,177 @@
+"""Checks hipleak on an NVIDIA GPU with PyTorch, in about six minutes.
+
+Usage, as root: python3 check.py HIPLEAK
+"""
+
+from __future__ import annotations
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+HIPLEAK = str(Path(sys.argv[1]).resolve()) if len(sys.argv) == 2 else sys.exit(__doc__)
+WORKLOADS = [sys.executable, "-B", str(Path(__file__).with_name("workloads.py"))]
+# Healthy workloads are watched for longer than a leak may take to be called.
+VERDICT_SECONDS, WATCH_SECONDS = 180, 200
+ROUNDS = 30
+failures: list[str] = []
+
+
+def expect(holds: bool, words: str) -> None:
+    print("ok  " if holds else "FAIL", words, flush=True)
+    if not holds:
+        failures.append(words)
+
+
+def wait_for(condition: Callable[[], object], seconds: float = 20) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.1)
+    return True
+
+
+@contextmanager
+def running(*command: str, **options: Any) -> Iterator[subprocess.Popen[str]]:
+    with subprocess.Popen(command, text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+class Workload:
+    def __init__(self, stack: ExitStack, name: str) -> None:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self.name, self.process = name, stack.enter_context(running(*WORKLOADS, name, **pipes))
+
+    def hear(self) -> Any:
+        assert self.process.stdout
+        return json.loads(self.process.stdout.readline())
+
+    def nudge(self) -> None:
+        print(file=self.process.stdin, flush=True)
+
+
+class Daemon:
+    def __init__(self, stack: ExitStack, *options: str) -> None:
+        self.state = "--state-dir=" + stack.enter_context(tempfile.TemporaryDirectory())
+        serve = [HIPLEAK, "serve", self.state, "--web.listen-address=127.0.0.1:0", *options]
+        stack.enter_context(running(*serve))
+        if not wait_for(lambda: self.ask("status")):
+            sys.exit("hipleak did not start; run `hipleak doctor`")
+
+    def ask(self, *question: str) -> str:
+        command = [HIPLEAK, *question, self.state]
+        return subprocess.run(command, capture_output=True, text=True, check=False).stdout
+
+    def resources(self, workload: Workload) -> dict[str, Any]:
+        report = json.loads(self.ask("report", str(workload.process.pid), "--format=json") or "{}")
+        return {used["resource"]: used for used in report.get("resources", [])}
+
+    def leaks(self, workload: Workload) -> set[str]:
+        resources = self.resources(workload).items()
+        return {name for name, used in resources if used["state"] == "leaking"}
+
+    def expect_levels(self, workload: Workload, words: str, wanted: dict[str, Any]) -> None:
+        """`wanted` has the objects and bytes of some resources."""
+
+        def differences() -> dict[str, Any]:
+            resources = self.resources(workload).items()
+            seen = {n: (u["outstanding"], u["outstanding_bytes"] or 0) for n, u in resources}
+            return {n: (seen.get(n), level) for n, level in wanted.items() if seen.get(n) != level}
+
+        exact = wait_for(lambda: not differences())
+        expect(exact, words if exact else f"{words}; seen and wanted: {differences()}")
+
+
+def check_counts(stack: ExitStack, daemon: Daemon) -> None:
+    every, events = Workload(stack, "every-resource"), Workload(stack, "kept-events")
+    for _ in range(3):
+        own = every.hear()
+        wanted = {name: (count, own["bytes"][name]) for name, count in own["objects"].items()}
+        daemon.expect_levels(every, f"{len(wanted)} resources are exact: {own['stage']}", wanted)
+        every.nudge()
+    events.hear()
+    daemon.expect_levels(events, "10,000 kept events read 10,000", {"cuda_event": (10_000, 0)})
+
+
+def check_verdicts(stack: ExitStack, daemon: Daemon) -> None:
+    leaks = {"event-leak": "cuda_event", "new-kernels": "cuda_module"}
+    workloads = [Workload(stack, name) for name in [*leaks, "decode", "first-uses"]]
+    start = time.monotonic()
+    called: dict[str, dict[str, float]] = {workload.name: {} for workload in workloads}
+    while (elapsed := time.monotonic() - start) < WATCH_SECONDS:
+        for workload in workloads:
+            for resource in daemon.leaks(workload):
+                called[workload.name].setdefault(resource, round(elapsed))
+        time.sleep(1)
+    for workload in workloads:
+        found, leak = called[workload.name], leaks.get(workload.name)
+        traced = workload.process.poll() is None and bool(daemon.resources(workload))
+        right = found.get(leak, WATCH_SECONDS) <= VERDICT_SECONDS if leak else not found
+        expect(
+            traced and right, f"{workload.name}: seconds until called leaking: {found or 'never'}"
+        )
+    sites = daemon.resources(workloads[0]).get("cuda_event", {}).get("sites", [])
+    callers = [
+        frame["function"] or frame["module"] for site in sites[:1] for frame in site["frames"]
+    ]
+    expect("torch" in " ".join(callers) or "THC" in " ".join(callers), f"the caller: {callers[:5]}")
+    print(daemon.ask("status"))
+
+
+def check_gate() -> None:
+    for name, code in [("short-event-leak", 3), ("short-decode", 0)]:
+        command = [HIPLEAK, "run", "--", *WORKLOADS, name]
+        quiet = subprocess.DEVNULL
+        ended = subprocess.run(command, stdin=quiet, stdout=quiet, check=False).returncode
+        expect(ended == code, f"`hipleak run` on {name} exits {ended}")
+
+
+def measure_overhead(stack: ExitStack) -> None:
+    """One process serves the same requests untraced, traced and untraced again, many times."""
+    workload = Workload(stack, "timed-decode")
+    workload.hear()
+
+    def seconds() -> float:
+        workload.nudge()
+        return float(workload.hear()["seconds"])
+
+    untraced, traced = [seconds()], []
+    for _ in range(ROUNDS):
+        with ExitStack() as tracing:
+            Daemon(tracing, "--log-level=warn")
+            traced.append(seconds())
+        untraced.append(seconds())
+    neighbours = list(pairwise(untraced))
+    losses = [100 * (2 * time / sum(pair) - 1) for time, pair in zip(traced, neighbours)]
+    noise = [100 * (after / before - 1) for before, after in neighbours]
+    print(f"decode: {320 / statistics.median(untraced):.0f} tokens a second untraced")
+    for words, percents in [("time added by tracing", losses), ("untraced against itself", noise)]:
+        low, median, high = statistics.quantiles(percents, n=4)
+        print(f"{words}: median {median:+.2f}%, quartiles {low:+.2f}% to {high:+.2f}%")
+
+
+def main() -> None:
+    with ExitStack() as stack:
+        daemon = Daemon(stack)
+        check_counts(stack, daemon)
+        check_verdicts(stack, daemon)
+    check_gate()
+    with ExitStack() as stack:
+        measure_overhead(stack)
+    sys.exit(f"{len(failures)} checks failed" if failures else 0)
+
+
+if __name__ == "__main__":
+    main()

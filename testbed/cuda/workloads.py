@@ -1,0 +1,146 @@
+"""The programs that check.py traces. Each prints a line of JSON when it has something to say."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import sys
+import time
+from collections.abc import Callable
+
+from driver import Driver
+
+
+def say(**facts: object) -> None:
+    print(json.dumps(facts), flush=True)
+
+
+def every_resource() -> None:
+    """Reports its own totals at each stage, and waits for a line before the next."""
+    driver = Driver()
+
+    def stage(name: str) -> None:
+        say(stage=name, objects=driver.objects, bytes=driver.bytes)
+        sys.stdin.readline()
+
+    driver.make_one_of_each(0)
+    each = len(driver.releases)
+    for number in range(1, 10):
+        driver.make_one_of_each(number)
+    stage("made")
+    driver.release(6 * each)
+    stage("partly released")
+    driver.call("cuDevicePrimaryCtxRelease_v2", 0)
+    for resource in ["event", "stream", "host_memory", "registered_memory", "array", "module"]:
+        driver.objects[f"cuda_{resource}"] = driver.bytes[f"cuda_{resource}"] = 0
+    # Pooled memory outlives the context, and hipleak gives a lower bound for it.
+    del driver.objects["cuda_device_memory"]
+    stage("context released")
+
+
+def new_kernels() -> None:
+    driver = Driver()
+    say()
+    for number in itertools.count():
+        driver.load_module(number)
+        time.sleep(0.05)
+
+
+def keep_events(count: int, pause: float) -> None:
+    import torch
+
+    kept = []
+    for _ in range(count):
+        kept.append(torch.cuda.Event(enable_timing=True))
+        kept[-1].record()
+        time.sleep(pause)
+    say()
+    sys.stdin.readline()
+
+
+def decoder() -> Callable[[], None]:
+    """Returns a function that serves one request: 32 tokens, each timed and copied to the host."""
+    import torch
+    from torch.nn import functional
+
+    width, heads, vocabulary = 1024, 16, 32000
+    torch.set_grad_enabled(False)
+
+    def weights(rows: int, columns: int) -> torch.Tensor:
+        return torch.randn(rows, columns, device="cuda", dtype=torch.float16) / rows**0.5
+
+    table = weights(width, vocabulary)
+    shapes = [(width, 3 * width), (width, 4 * width), (4 * width, width)]
+    layers = [[weights(*shape) for shape in shapes] for _ in range(8)]
+
+    def step(token: torch.Tensor, caches: list[torch.Tensor]) -> torch.Tensor:
+        state = table.T[token]
+        for index, (attend, up, down) in enumerate(layers):
+            new = (functional.layer_norm(state, (width,)) @ attend).view(3, 1, heads, 1, -1)
+            cache = caches[index] = torch.cat([caches[index], new[1:]], dim=3)
+            state = state + functional.scaled_dot_product_attention(new[0], *cache).view(1, -1)
+            state = state + functional.gelu(functional.layer_norm(state, (width,)) @ up) @ down
+        return (state @ table).argmax(dim=1)
+
+    def request() -> None:
+        token = torch.zeros(1, dtype=torch.long, device="cuda")
+        caches = [table.new_zeros(2, 1, heads, 0, width // heads) for _ in layers]
+        for _ in range(32):
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            start.record()
+            token = step(token, caches)
+            token.to("cpu", non_blocking=True)
+            end.record()
+            end.synchronize()
+
+    request()
+    return request
+
+
+def decode(seconds: float) -> None:
+    request, end = decoder(), time.monotonic() + seconds
+    say()
+    while time.monotonic() < end:
+        request()
+
+
+def timed_decode() -> None:
+    """Serves ten requests for each line of input, and says how long they took."""
+    request = decoder()
+    say()
+    for _ in sys.stdin:
+        start = time.perf_counter()
+        for _ in range(10):
+            request()
+        say(seconds=time.perf_counter() - start)
+
+
+def first_uses() -> None:
+    """Meets new kernels in two bursts, each of which loads modules once, and works on."""
+    import torch
+
+    values = torch.rand(256, 256, device="cuda")
+    bursts = {20: [torch.sort, torch.fft.fft2, torch.erf], 70: [torch.linalg.inv, torch.unique]}
+    in_use: list[Callable[..., object]] = [torch.sin]
+    say()
+    for second in itertools.count():
+        in_use += bursts.get(second, [])
+        for operation in in_use:
+            operation(values)
+        time.sleep(1)
+
+
+WORKLOADS: dict[str, Callable[[], None]] = {
+    "every-resource": every_resource,
+    "new-kernels": new_kernels,
+    "kept-events": lambda: keep_events(10_000, 0),
+    "event-leak": lambda: keep_events(1_000_000, 0.002),
+    "short-event-leak": lambda: keep_events(7_000, 0.002),
+    "decode": lambda: decode(3600),
+    "short-decode": lambda: decode(25),
+    "timed-decode": timed_decode,
+    "first-uses": first_uses,
+}
+
+if __name__ == "__main__":
+    WORKLOADS[sys.argv[1]]()
