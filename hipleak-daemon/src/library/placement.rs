@@ -40,7 +40,8 @@ pub(super) fn within(elf: &Elf, function: &Range<u64>) -> Result<Placement> {
     let start = elf
         .code_offset(function.start)
         .ok_or(LibraryError::Damaged("a function is outside the code"))?;
-    let head = elf.loaded(function.start, 8)?;
+    // By offset, since overlapping segments could give the address other bytes.
+    let head = elf.bytes(start, 8)?;
     let skips = head.strip_prefix(&ENDBR64).is_some_and(is_emulated)
         && never_jumps_past_endbr64(elf, function);
     Ok(Placement {

@@ -244,3 +244,24 @@ fn damaged_libraries_are_refused_or_read_without_a_panic() {
     }
     assert!((100..1900).contains(&refused), "{refused}");
 }
+
+#[test]
+fn code_that_lies_beyond_the_file_is_refused_though_another_segment_has_its_address() {
+    let folder = TempDir::new().unwrap();
+    let source = assembly("hipFree", "push %rbx; pop %rbx; ret");
+    let path = library(
+        &folder,
+        "libamdhip64.so",
+        &source,
+        &["-Wl,-z,separate-code"],
+    );
+    assert!(inspect(&path, Runtime::Hip).is_ok());
+    let mut bytes = fs::read(&path).unwrap();
+    let (size_of_first, offset_of_code) = (64 + 32, 64 + 56 + 8);
+    for (at, value) in [(size_of_first, 0x2000_u64), (offset_of_code, 1 << 30)] {
+        bytes[at..at + 8].copy_from_slice(&value.to_le_bytes());
+    }
+    fs::write(&path, bytes).unwrap();
+    let refusal = inspect(&path, Runtime::Hip);
+    assert!(matches!(refusal, Err(LibraryError::Damaged(_))));
+}
