@@ -7,8 +7,8 @@
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::sync::{Arc, Mutex, PoisonError, Weak, mpsc};
-use std::{mem, ptr, thread};
+use std::sync::{Arc, Mutex, Once, PoisonError, Weak, mpsc};
+use std::{io, mem, ptr, thread};
 
 use anyhow::{Context, Result};
 
@@ -126,12 +126,21 @@ impl<'a> Lease<'a> {
     }
 
     fn take(&mut self) {
+        static WARNED: Once = Once::new();
         const F_SETOWN_EX: i32 = 15;
         const F_OWNER_TID: i32 = 0;
         let owner = [F_OWNER_TID, rustix::thread::gettid().as_raw_pid()];
         // SAFETY: `owner` is laid out as the `f_owner_ex` that the call reads.
         let own = || unsafe { libc::fcntl(self.file.as_raw_fd(), F_SETOWN_EX, &owner) };
         self.held = self.held || (own() == 0 && self.control(libc::F_SETLEASE, libc::F_RDLCK) == 0);
+        if !self.held && io::Error::last_os_error().raw_os_error() == Some(libc::EACCES) {
+            WARNED.call_once(|| {
+                log::warn!(
+                    "cannot lease libraries, so copying over a probed one could crash a process \
+                     that loads it in the next second; grant CAP_LEASE"
+                );
+            });
+        }
     }
 
     fn is_wanted_back(&self) -> bool {
