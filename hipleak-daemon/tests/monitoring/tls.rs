@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
 
-use hipleak_testbed::{Daemon, Process, http, wait_until};
+use hipleak_testbed::{Daemon, Process, http, wait_for, wait_until};
 use serde_json::{Value, json};
 
 use crate::support::certificates::Certificates;
@@ -70,7 +70,7 @@ fn prometheus_gets_metrics_only_with_the_right_password_and_certificate() {
     certificates.authority("other-ca");
     certificates.issue("scraper", "ca", "DNS:prometheus.test");
     certificates.issue("impostor", "other-ca", "DNS:prometheus.test");
-    let hash = bcrypt::hash_with_salt("secret", 10, [1; 16]).unwrap();
+    let hash = bcrypt::hash_with_salt("secret", 4, [1; 16]).unwrap();
     let users = format!("basic_auth_users: {{prometheus: {hash}}}");
     let server = Secured::start(&certificates, &format!("{PAIR}, {VERIFY}"), &users);
 
@@ -95,18 +95,25 @@ fn prometheus_gets_metrics_only_with_the_right_password_and_certificate() {
         job
     });
     let prometheus = Prometheus::start(json!({"scrape_configs": jobs}));
-    wait_until("three scrapes by each job", || {
-        prometheus.query("count_over_time(up[1h]) >= 3").len() == cases.len()
-    });
-
-    let fed = prometheus.query(r#"count by (job) ({__name__=~"hipleak_.+"})"#);
-    let fed: Vec<_> = fed.iter().map(|s| &s["metric"]["job"]).collect();
-    assert_eq!(fed, ["right"]);
-    let targets = prometheus.api("targets", "the targets");
-    for target in targets["activeTargets"].as_array().unwrap() {
-        let [job, error] = ["scrapePool", "lastError"].map(|key| text(&target[key]));
-        assert_eq!(error.contains("401"), job.ends_with("password"), "{target}");
+    // A scrape that merely timed out on a busy machine shows nothing.
+    for (job, answer) in [
+        ("wrong-password", "401"),
+        ("no-password", "401"),
+        ("wrong-certificate", "remote error: tls"),
+        ("no-certificate", "remote error: tls"),
+    ] {
+        wait_until(&format!("{answer:?} for {job}"), || {
+            let targets = prometheus.api("targets", "the targets");
+            let mut targets = targets["activeTargets"].as_array().unwrap().iter();
+            targets.any(|t| t["scrapePool"] == job && text(&t["lastError"]).contains(answer))
+        });
     }
+    let fed = wait_for("metrics in Prometheus", || {
+        let fed = prometheus.query("last_over_time(hipleak_build_info[1h])");
+        (!fed.is_empty()).then_some(fed)
+    });
+    let jobs: Vec<_> = fed.iter().map(|s| &s["metric"]["job"]).collect();
+    assert_eq!(jobs, ["right"]);
 }
 
 fn text(value: &Value) -> &str {
