@@ -183,7 +183,7 @@ impl Watcher {
         let mut changed = false;
         for notice in notices {
             match notice {
-                Notice::Forked { parent, child } => changed |= self.inherit(parent, child),
+                Notice::Forked { parent, child } => changed |= self.inherit(parent, child, since),
                 Notice::Executed(pid) => {
                     if self.registry.processes.remove(&pid).is_some() {
                         changed = true;
@@ -211,8 +211,8 @@ impl Watcher {
     }
 
     /// A child maps what its parent does, and may outlive it without making a call for a while.
-    fn inherit(&mut self, parent: u32, child: u32) -> bool {
-        let Some(uses) = self
+    fn inherit(&mut self, parent: u32, child: u32, born_after: Instant) -> bool {
+        let Some(mut uses) = self
             .registry
             .processes
             .get(&parent)
@@ -223,6 +223,10 @@ impl Watcher {
         let Ok(process) = self.host.process(child) else {
             return false;
         };
+        // Its counts are its own, so it is not late just because its parent was.
+        for used in &mut uses {
+            used.mapped_after = Some(born_after);
+        }
         self.registry
             .process(child, process.stat().start_ticks)
             .uses = uses;
