@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::catalog::Resource;
 use crate::export::workload_name;
-use crate::snapshot::{Process, State};
+use crate::snapshot::{Accuracy, Process, State};
 use crate::text;
 
 /// The states that were last logged, where they were not stable.
@@ -32,8 +32,13 @@ impl Journal {
                 "{}, pid {pid},",
                 workload_name(&process.comm, &process.workload)
             );
+            let bound = if used.accuracy == Accuracy::LowerBound {
+                "at least "
+            } else {
+                ""
+            };
             let evidence = format!(
-                "{resource}: {} outstanding. {}",
+                "{resource}: {bound}{} outstanding. {}",
                 text::count(used.outstanding as f64),
                 used.reason
             );
