@@ -1,6 +1,7 @@
 //! `hipleak doctor`: tries everything that hipleak needs, and lists the runtimes that it finds.
 
 use std::fmt::Write;
+use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,7 @@ use anyhow::Result;
 use super::status::print;
 use super::tracing;
 use crate::discovery::{Notices, inventory};
+use crate::export::columns;
 use crate::host::{Host, KernelLog};
 use crate::monitor::Options;
 use crate::probe::{Attacher, Probes, requirements};
@@ -19,6 +21,9 @@ use crate::text;
 const ROOT_PID_NAMESPACE: u64 = 0xefff_fffc;
 /// How long the search for libraries may take, since a file system can hang.
 const PATIENCE: Duration = Duration::from_secs(20);
+
+/// The columns before a finding's words.
+const MARGIN: usize = 21;
 
 /// Says what would stop or blind hipleak on this host, and the fix
 #[derive(Debug, clap::Args)]
@@ -56,10 +61,21 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     try_surroundings(&mut findings, &host, &options);
     list_libraries(&mut findings, &host, &options);
 
+    // A program wants one line for each finding.
+    let width = if std::io::stdout().is_terminal() {
+        100 - MARGIN
+    } else {
+        usize::MAX
+    };
     let mut output = String::new();
     for (grade, topic, words) in &findings.0 {
         let grade = ["ok", "warn", "FAIL"][*grade as usize];
-        writeln!(output, "{grade:<5} {topic:<14} {}", text::printable(words))?;
+        let lines = columns::wrap(&text::printable(words), width);
+        writeln!(
+            output,
+            "{grade:<5} {topic:<14} {}",
+            lines.join(&format!("\n{:MARGIN$}", ""))
+        )?;
     }
     output += match (findings.count(Grade::Fail), findings.count(Grade::Warn)) {
         (0, 0) => "\nhipleak can work on this host.\n",
@@ -201,8 +217,8 @@ fn list_libraries(findings: &mut Findings, host: &Host, options: &Options) {
         }
         for advisory in &info.advisories {
             let words = format!(
-                "{} may be affected by {}: {} Fix: {} See {}",
-                info.version, advisory.id, advisory.summary, advisory.fix, advisory.reference
+                "{} {} See {} ({})",
+                advisory.summary, advisory.fix, advisory.reference, advisory.id
             );
             findings.add(Grade::Warn, topic, words);
         }

@@ -6,6 +6,7 @@ mod books;
 mod budget;
 mod containers;
 mod counting;
+mod doctor;
 mod endurance;
 mod evidence;
 mod exactness;
