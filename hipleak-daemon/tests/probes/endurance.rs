@@ -7,7 +7,7 @@ use crate::support::daemon;
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
 fn nothing_is_kept_of_processes_and_containers_that_have_ended() {
-    let soak = soak(daemon(), 300, 3, || ());
+    let soak = soak(daemon(), 400, 4, || ());
     assert_eq!(soak.after.map_entries, 0);
     assert_eq!(soak.after.kernel, soak.fresh.kernel);
 }

@@ -17,8 +17,8 @@ const CONTAINERS_AT_ONCE: usize = 10;
 pub struct Soak {
     /// At its start.
     pub fresh: Usage,
-    /// After one wave of each kind, which brings in its code and fills its caches.
-    pub warm: Usage,
+    /// Halfway, when its code is in memory and its caches are filled.
+    pub halfway: Usage,
     /// At the end.
     pub after: Usage,
 }
@@ -52,14 +52,10 @@ pub fn soak(daemon: DaemonBuilder, processes: usize, containers: usize, settle: 
         settle();
         at_rest(&daemon)
     };
-    let warm = run(
-        PROCESSES_AT_ONCE.min(processes),
-        CONTAINERS_AT_ONCE.min(containers),
-    );
     Soak {
         fresh,
-        warm,
-        after: run(processes, containers),
+        halfway: run(processes / 2, containers / 2),
+        after: run(processes.div_ceil(2), containers.div_ceil(2)),
     }
 }
 

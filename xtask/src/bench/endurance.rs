@@ -22,8 +22,8 @@ pub fn soak(tracers: &Tracers) {
     let soak = trials::soak(tracers.eager_hipleak(), PROCESSES, CONTAINERS, settle);
     for (when, usage) in [
         ("At the start", soak.fresh),
-        ("After a first wave", soak.warm),
-        ("After them all", soak.after),
+        ("Halfway", soak.halfway),
+        ("At the end", soak.after),
     ] {
         println!(
             "| {when} | {:.1} | {:.1} | {:.1} | {} | {} | {} | {} |",
