@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use super::words::{self, Measure};
 use super::{VERSION, workload_name};
-use crate::snapshot::{Layer, Process, State};
+use crate::snapshot::{Layer, Process, Site, State};
 use crate::text;
 
 /// The form of a report.
@@ -51,8 +51,13 @@ pub fn summary(process: &Process) -> String {
             used.resource,
             used.state.name()
         ));
-        for site in sites::largest(used).into_iter().take(3) {
-            let (share, path) = (sites::percent(sites::weight(site)), sites::path(site));
+        // One measure for all the lines, so that they add up: the bytes, if only those grow.
+        let by_bytes = used.growth_per_second == 0.0;
+        let share = |site: &Site| site.bytes_share.filter(|_| by_bytes).unwrap_or(site.share);
+        let mut largest = sites::largest(used);
+        largest.sort_by(|a, b| share(b).total_cmp(&share(a)));
+        for site in largest.into_iter().take(3) {
+            let (share, path) = (sites::percent(share(site)), sites::path(site));
             let pool = if sites::is_pool(site, process) {
                 " (start-up pool)"
             } else {
