@@ -53,7 +53,7 @@ fn the_stream_leak_of_hip_5_2_fails_the_gate_in_libraries_found_as_they_are_mapp
         .iter()
         .filter(|used| used.state == State::Leaking);
     assert_eq!(
-        Vec::from_iter(leaking.map(|used| used.resource.name())),
+        leaking.map(|used| used.resource.name()).collect::<Vec<_>>(),
         [SIGNAL]
     );
 }
@@ -91,7 +91,7 @@ fn each_leak_of_children_and_grandchildren_is_named_though_the_command_fails() {
         ("$@" idle-event-leak -n 300 -r 20 &) | cat &
         sh -c '"$@" graph-leak -n 300 -r 20; true' sh "$@" &
         "$@" module-leak -n 75 -r 5 &
-        "$@" scratch-leak -n 60 -r 4 &
+        "$@" scratch-leak -n 60 -r 4 -b 65536 &
         wait; exit 9"#;
     // HIP alone, so that a slow start of HSA is no part of the run.
     let mut run = run();

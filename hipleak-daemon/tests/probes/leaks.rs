@@ -82,13 +82,13 @@ fn a_full_handle_table_hides_no_leak_and_invents_none() {
     assert_eq!(used(&leak, EVENT).unwrap().accuracy, Accuracy::Inexact);
 
     let report = report(&daemon, healthy.pid()).unwrap();
-    let pool = used(&report, EVENT).unwrap();
+    let ring = used(&report, EVENT).unwrap();
     assert_eq!(
-        (pool.state, pool.accuracy),
+        (ring.state, ring.accuracy),
         (State::Stable, Accuracy::Inexact)
     );
     // Without its entry, each of an event's two references counts as an object.
-    assert!((498..=1002).contains(&pool.outstanding), "{pool:?}");
+    assert!((498..=1002).contains(&ring.outstanding), "{ring:?}");
     let lost = daemon
         .scrape()
         .count("hipleak_lost_total", &[("cause", "handle_table_full")]);
