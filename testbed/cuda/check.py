@@ -1,4 +1,4 @@
-"""Checks hipleak on an NVIDIA GPU with PyTorch, in about six minutes.
+"""Checks hipleak on an NVIDIA GPU with PyTorch, in about seven minutes.
 
 Usage, as root: python3 check.py HIPLEAK
 """
@@ -106,7 +106,7 @@ def check_counts(stack: ExitStack, daemon: Daemon) -> None:
 
 
 def check_verdicts(stack: ExitStack, daemon: Daemon) -> None:
-    leaks = {"event-leak": "cuda_event", "new-kernels": "cuda_module"}
+    leaks = {"event-leak": "cuda_event"}
     workloads = [Workload(stack, name) for name in [*leaks, "decode", "first-uses"]]
     start = time.monotonic()
     called: dict[str, dict[str, float]] = {workload.name: {} for workload in workloads}
@@ -131,7 +131,7 @@ def check_verdicts(stack: ExitStack, daemon: Daemon) -> None:
 
 
 def check_gate() -> None:
-    for name, code in [("short-event-leak", 3), ("short-decode", 0)]:
+    for name, code in [("short-event-leak", 3), ("new-kernels", 3), ("short-decode", 0)]:
         command = [HIPLEAK, "run", "--", *WORKLOADS, name]
         quiet = subprocess.DEVNULL
         ended = subprocess.run(command, stdin=quiet, stdout=quiet, check=False).returncode

@@ -40,20 +40,21 @@ def every_resource() -> None:
 
 def new_kernels() -> None:
     driver = Driver()
-    say()
-    for number in itertools.count():
+    for number in range(300):
         driver.load_module(number)
         time.sleep(0.05)
 
 
-def keep_events(count: int, pause: float) -> None:
+def keep_events(count: int, per_second: float) -> None:
     import torch
 
     kept = []
-    for _ in range(count):
+    torch.cuda.init()
+    start = time.monotonic()
+    for number in range(count):
         kept.append(torch.cuda.Event(enable_timing=True))
         kept[-1].record()
-        time.sleep(pause)
+        time.sleep(max(0, start + number / per_second - time.monotonic()))
     say()
     sys.stdin.readline()
 
@@ -133,11 +134,11 @@ def first_uses() -> None:
 WORKLOADS: dict[str, Callable[[], None]] = {
     "every-resource": every_resource,
     "new-kernels": new_kernels,
-    "kept-events": lambda: keep_events(10_000, 0),
-    "event-leak": lambda: keep_events(1_000_000, 0.002),
-    "short-event-leak": lambda: keep_events(7_000, 0.002),
+    "kept-events": lambda: keep_events(10_000, 10_000),
+    "event-leak": lambda: keep_events(1_000_000, 3_000),
+    "short-event-leak": lambda: keep_events(1_500, 100),
     "decode": lambda: decode(3600),
-    "short-decode": lambda: decode(25),
+    "short-decode": lambda: decode(20),
     "timed-decode": timed_decode,
     "first-uses": first_uses,
 }

@@ -140,7 +140,7 @@ resources! {
     CudaArray "cuda_array" Cuda Counts,
     CudaModule "cuda_module" Cuda Counts,
     CudaVirtualMemory "cuda_virtual_memory" Cuda Bytes,
-    CudaGraph "cuda_graph" Cuda Counts,
+    CudaGraph "cuda_graph" Cuda References,
     CudaGraphExec "cuda_graph_exec" Cuda Counts,
     CudaLibrary "cuda_library" Cuda Counts,
 }
