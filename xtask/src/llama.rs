@@ -38,8 +38,8 @@ fn watch(stage: &Stage, llama: &Llama, args: &Args) -> Result<()> {
     let pid = bench.pid();
 
     let metrics = stage.follow(&mut [("llama-bench", &mut bench)], |metrics, elapsed| {
-        let state = stage::state(metrics, pid);
-        ensure!(state != State::Leaking, "{}", stage.daemon.log());
+        let verdict = stage::state(metrics, pid);
+        ensure!(verdict != State::Leaking, "{}", stage.daemon.log());
         Ok(elapsed >= Duration::from_mins(args.minutes.into()))
     })?;
     stage.show_status()?;

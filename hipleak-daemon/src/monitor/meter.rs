@@ -65,11 +65,13 @@ impl Series {
         self.latest = value;
     }
 
+    /// A lower bound's past can lie below zero. It is lifted whole, so that its shape shows.
     fn history(&self) -> Vec<Point> {
-        self.detector
-            .history()
-            .into_iter()
-            .map(|(at, value)| (at, value.max(0.0)))
+        let points = self.detector.history();
+        let lowest = points.iter().map(|&(_, value)| value).fold(0.0, f64::min);
+        points
+            .iter()
+            .map(|&(at, value)| (at, value - lowest))
             .collect()
     }
 }
@@ -179,5 +181,27 @@ impl Meter {
             history: objects.history(),
             bytes_history: bytes.as_ref().map(Series::history).unwrap_or_default(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_restart_keeps_the_shape_of_the_plot() {
+        let mut meter = Meter::new(Resource::HipEvent);
+        for step in 0..4 {
+            let moment = Moment {
+                at: f64::from(5 * step),
+                cpu_seconds: 0.0,
+                sensitivity: Sensitivity::Normal,
+            };
+            meter.past.objects.observe(f64::from(100 * step), moment);
+        }
+        let before = meter.describe(0.0).history;
+        assert_eq!(before.last(), Some(&(15.0, 300.0)));
+        let resumed = Meter::resume(Resource::HipEvent, meter.past);
+        assert_eq!(resumed.describe(0.0).history, before);
     }
 }
