@@ -61,13 +61,11 @@ impl Llama {
         let mut dirs = rocm.library_dirs();
         dirs.extend([own.clone(), own.join("llama")]);
 
-        // A process is named after the file that starts it, which here is its own dynamic loader.
+        // A process is named after the file that starts it, which here is the release's loader.
         let loader = rocm.dir().join("llama-bench");
         if !loader.exists() {
-            symlink(
-                self.root.loader().context("llama.cpp has no C library")?,
-                &loader,
-            )?;
+            let real = rocm.installed.loader.as_ref();
+            symlink(real.context("the release has no C library")?, &loader)?;
         }
         let mut bench = Command::new(loader);
         bench.arg(self.root.join("usr/bin/llama-bench"));

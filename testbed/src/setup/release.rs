@@ -39,7 +39,7 @@ pub struct Installed {
     pub hip: PathBuf,
     /// The folders of these two and of what they need.
     pub library_dirs: Vec<PathBuf>,
-    loader: Option<PathBuf>,
+    pub(super) loader: Option<PathBuf>,
 }
 
 impl Release {

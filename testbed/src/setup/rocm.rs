@@ -17,7 +17,7 @@ use super::release::{Installed, Release};
 #[derive(Debug)]
 pub struct Rocm {
     release: Release,
-    installed: Installed,
+    pub(super) installed: Installed,
     dir: TempDir,
 }
 
