@@ -35,7 +35,15 @@ pub struct Executable {
 
 /// Runs a `cargo build` or `cargo test --no-run`, and lists the programs that it made.
 pub fn executables(cargo: &mut Command) -> Result<Vec<Executable>> {
+    executables_with(cargo, &[])
+}
+
+/// The same for a `cargo rustc`, with flags for its last step.
+pub fn executables_with(cargo: &mut Command, rustc_flags: &[&str]) -> Result<Vec<Executable>> {
     cargo.arg("--message-format=json-render-diagnostics");
+    if !rustc_flags.is_empty() {
+        cargo.arg("--").args(rustc_flags);
+    }
     let messages = output(cargo.stderr(Stdio::inherit()))?;
     let parse = |line| {
         let message: Value = serde_json::from_str(line).ok()?;

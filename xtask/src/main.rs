@@ -6,9 +6,11 @@ mod cuda;
 mod demo;
 mod ebpf;
 mod llama;
+mod package;
 mod setup;
 mod stage;
 mod test;
+mod vm;
 
 use clap::Parser;
 
@@ -27,6 +29,10 @@ enum Task {
     Ebpf(ebpf::Args),
     /// Check hipleak on an NVIDIA GPU, with PyTorch
     Cuda(cuda::Args),
+    /// Build the tarball, the .deb and the .rpm
+    Package(package::Args),
+    /// Check the packages and the probes on Debian's kernels, in qemu
+    Vm(vm::Args),
     /// Fetch and build all that the tests need, without root
     Setup(setup::Args),
 }
@@ -39,6 +45,8 @@ fn main() -> anyhow::Result<()> {
         Task::Llama(args) => llama::run(&args),
         Task::Ebpf(args) => ebpf::run(&args),
         Task::Cuda(args) => cuda::run(&args),
+        Task::Package(args) => package::run(&args),
+        Task::Vm(args) => vm::run(&args),
         Task::Setup(args) => setup::run(&args),
     }
 }

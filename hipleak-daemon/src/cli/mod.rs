@@ -12,7 +12,7 @@ mod tracing;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 /// Finds GPU runtime leaks before they kill a server
 #[derive(Debug, Parser)]
@@ -38,10 +38,23 @@ pub fn command() -> clap::Command {
     Cli::command()
 }
 
+/// An empty variable counts as unset: that is how a settings file or a manifest says "none".
+fn parse() -> Cli {
+    let is_empty = |name| std::env::var_os(name).is_some_and(|value| value.is_empty());
+    let mut command = command().mut_subcommands(|subcommand| {
+        subcommand.mut_args(|option| match option.get_env() {
+            Some(name) if is_empty(name.to_owned()) => option.env(None),
+            _ => option,
+        })
+    });
+    Cli::from_arg_matches(&command.get_matches_mut())
+        .unwrap_or_else(|error| error.format(&mut command).exit())
+}
+
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     logger::install();
-    let outcome = match Cli::parse().command {
+    let outcome = match parse().command {
         Command::Serve(args) => serve::run(&args),
         Command::Status(args) => status::run(&args),
         Command::Report(args) => report::run(&args),

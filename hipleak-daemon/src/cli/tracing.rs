@@ -129,12 +129,7 @@ impl Args {
                 perf_links: self.perf_links,
             },
             discovery: discovery::Options {
-                libraries: self
-                    .libraries
-                    .iter()
-                    .filter(|path| !path.as_os_str().is_empty())
-                    .cloned()
-                    .collect(),
+                libraries: self.libraries.clone(),
                 folders: Vec::new(),
                 discover: !self.no_discovery,
                 disabled_runtimes: self.disable_runtime.clone(),

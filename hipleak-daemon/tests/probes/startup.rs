@@ -73,3 +73,19 @@ fn however_it_ends_the_process_runs_on_with_no_probe_left() {
         assert_eq!(puppet.tell("destroy 100").totals(), (80_100, 80_100));
     }
 }
+
+#[test]
+fn every_variable_may_hold_its_default_or_nothing() {
+    let mut hipleak = hipleak_daemon::cli::command();
+    hipleak.build();
+    for use_default in [true, false] {
+        let mut serve = Command::new(HIPLEAK);
+        for option in hipleak.find_subcommand("serve").unwrap().get_arguments() {
+            let default = option.get_default_values().first().filter(|_| use_default);
+            serve.envs(option.get_env().zip(Some(default.cloned().unwrap_or_default())));
+        }
+        // This stops it just after the options are parsed.
+        serve.args(["serve", "--group=no such group"]);
+        refuses(Process::spawn(&mut serve), 1, &["no such group"]);
+    }
+}

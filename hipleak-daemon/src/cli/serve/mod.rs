@@ -34,7 +34,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let group = args
         .group
         .as_deref()
-        .filter(|name| !name.is_empty())
         .map(store::group_id)
         .transpose()?;
     let server = Server::bind(args.listen_address, args.web_config.as_deref())?;
