@@ -82,7 +82,11 @@ fn every_variable_may_hold_its_default_or_nothing() {
         let mut serve = Command::new(HIPLEAK);
         for option in hipleak.find_subcommand("serve").unwrap().get_arguments() {
             let default = option.get_default_values().first().filter(|_| use_default);
-            serve.envs(option.get_env().zip(Some(default.cloned().unwrap_or_default())));
+            serve.envs(
+                option
+                    .get_env()
+                    .zip(Some(default.cloned().unwrap_or_default())),
+            );
         }
         // This stops it just after the options are parsed.
         serve.args(["serve", "--group=no such group"]);

@@ -45,12 +45,18 @@ pub fn link_statically(target: &str, profile: &str) -> Result<Vec<Executable>> {
     let mut rustc = cargo("rustc");
     rustc.args(["--locked", "--package=hipleak-daemon", target]);
     rustc.args(["--profile", profile]);
-    executables_with(&mut rustc, &["-Ctarget-feature=+crt-static", "-Cstrip=symbols"])
+    executables_with(
+        &mut rustc,
+        &["-Ctarget-feature=+crt-static", "-Cstrip=symbols"],
+    )
 }
 
 pub fn path_of(name: &str, built: &[Executable]) -> Result<PathBuf> {
     let program = built.iter().find(|program| program.name == name);
-    Ok(program.with_context(|| format!("cargo built no {name}"))?.path.clone())
+    Ok(program
+        .with_context(|| format!("cargo built no {name}"))?
+        .path
+        .clone())
 }
 
 /// Replaces the folder `dist` with the `.deb` of `binary`.

@@ -10,21 +10,17 @@ use super::job::{Job, quote};
 use crate::chore::workspace;
 use crate::package::{link_statically, path_of};
 
-/// Parts of the names of the tests that depend most on the kernel, and that emulation finishes
-/// in minutes. The others take millions of calls, or test code that no kernel changes.
-const CHOSEN: [&str; 12] = [
-    "containers::",
-    "lifecycle::",
-    "eight_threads_create_and_eight_others_destroy",
-    "failed_and_empty_calls_count_for_nothing",
-    "only_the_last_shutdown_frees_everything",
-    "a_library_loaded_later_is_found",
-    "an_upgrade_under_a_traced_process",
-    "files_replaced_or_deleted_before_the_start",
-    "two_copies_in_one_process",
-    "signals_leaked_before_the_start",
-    "however_it_ends_the_process_runs_on",
+/// The tests that depend most on the kernel, by parts of their names. Emulation takes up to a
+/// minute to start each test's daemon, so these are few.
+const CHOSEN: [&str; 8] = [
+    "a_forked_child_has_its_own_counts",
+    "a_leaker_in_a_pod_gets_the_pods_names",
+    "a_process_that_may_only_read_write_and_exit_survives",
+    "an_exec_starts_from_zero",
     "an_oom_kill_is_forecast",
+    "containers_of_one_image_count_each_call_once",
+    "counting_goes_on_after_the_main_thread_exits",
+    "failed_and_empty_calls_count_for_nothing",
 ];
 
 /// The cache's entries that tests of the default ROCm release read, by the start of their names.

@@ -31,11 +31,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let signals = Signals::catch(&[Signal::TERM, Signal::INT, Signal::HUP])
         .context("cannot catch signals")?;
     prepare_process();
-    let group = args
-        .group
-        .as_deref()
-        .map(store::group_id)
-        .transpose()?;
+    let group = args.group.as_deref().map(store::group_id).transpose()?;
     let server = Server::bind(args.listen_address, args.web_config.as_deref())?;
     let host = args.tracing.host();
     let mut monitor = Monitor::start(args.options(), &host)?;
