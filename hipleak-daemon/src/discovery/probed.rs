@@ -149,6 +149,10 @@ pub fn plan(opened: &Opened) -> Result<(Facts, Vec<Site>)> {
     let sites = sites
         .filter(|site| offsets.insert(site.placement.offset))
         .collect();
+    let missing = symbols
+        .into_iter()
+        .filter(|symbol| !inspection.exports(symbol))
+        .collect();
     let info = RuntimeInfo {
         runtime: opened.runtime,
         version: inspection.version,
@@ -156,10 +160,7 @@ pub fn plan(opened: &Opened) -> Result<(Facts, Vec<Site>)> {
         build_id: inspection.build_id,
         advisories: inspection.advisories,
     };
-    let missing = symbols
-        .into_iter()
-        .filter(|symbol| !placements.contains_key(*symbol))
-        .collect();
+
     let facts = Facts {
         info,
         content: Some(opened.content),

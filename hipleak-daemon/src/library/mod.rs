@@ -11,7 +11,12 @@ mod tables;
 pub(crate) mod tests;
 mod version;
 
-use std::{collections::BTreeMap, fs::File, io, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::File,
+    io,
+    path::Path,
+};
 
 use self::{
     elf::{Elf, Exports},
@@ -62,6 +67,7 @@ pub struct Inspection {
     pub build_id: Option<String>,
     /// Known leaks that this version may be affected by.
     pub advisories: Vec<Advisory>,
+    exported: BTreeSet<String>,
     placements: BTreeMap<String, Placement>,
 }
 
@@ -73,6 +79,7 @@ impl Inspection {
         let exports = Exports::read(&elf)?;
         let version = Version::find(&elf, &exports, &file_name(path), runtime)?;
         let mut placements = placement::of_exports(&elf, &exports)?;
+        let exported = placements.keys().cloned().collect();
         if runtime == Runtime::Hsa {
             tables::move_signal_probes(&elf, &exports, &mut placements);
         }
@@ -80,8 +87,14 @@ impl Inspection {
             version: version.to_string(),
             build_id: elf.build_id(),
             advisories: advisories::matching(runtime, &version),
+            exported,
             placements,
         })
+    }
+
+    /// Whether the library defines a function, even one that needs no probe of its own.
+    pub fn exports(&self, symbol: &str) -> bool {
+        self.exported.contains(symbol)
     }
 
     /// Where to probe those of `symbols` that the library defines.

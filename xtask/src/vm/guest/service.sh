@@ -50,7 +50,11 @@ others_are_refused() {
     grep -i group /run/refusal | note
 }
 
-passes_doctor() { hipleak doctor | grep -F /home/alice/rocm/ | note; }
+passes_doctor() {
+    hipleak doctor >/run/findings
+    grep -F /home/alice/rocm/ /run/findings | note
+    not grep 'lacks.* hsa_signal_create' /run/findings
+}
 
 doctor_asks_for_root() {
     not runuser -u alice -- hipleak doctor >/run/findings
