@@ -18,7 +18,8 @@ pub struct Job {
     exports: Vec<String>,
     /// Where a file or folder is on the host, and where the guest finds its copy.
     shares: Vec<(PathBuf, PathBuf)>,
-    pub kernel_option: &'static str,
+    /// The kernel's lockdown mode.
+    pub lockdown: &'static str,
 }
 
 impl Job {
@@ -27,15 +28,13 @@ impl Job {
             command: command.into(),
             exports: Vec::new(),
             shares: Vec::new(),
-            kernel_option: "",
+            // As under Secure Boot.
+            lockdown: "integrity",
         }
     }
 
-    pub fn boot_with(self, kernel_option: &'static str) -> Self {
-        Self {
-            kernel_option,
-            ..self
-        }
+    pub fn in_lockdown(self, lockdown: &'static str) -> Self {
+        Self { lockdown, ..self }
     }
 
     pub fn export(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {

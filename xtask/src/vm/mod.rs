@@ -74,7 +74,7 @@ impl Check {
             Self::Service => with_packages("bash service.sh", package::pack_deb),
             Self::Formats => with_packages("bash formats.sh", package::pack),
             Self::OldKernel => Ok(refusal("5.15")),
-            Self::Lockdown => Ok(refusal("lockdown").boot_with("lockdown=confidentiality")),
+            Self::Lockdown => Ok(refusal("lockdown").in_lockdown("confidentiality")),
             Self::Probes => probes::job(hipleak, args.profile(), &args.filter),
         }
     }

@@ -39,9 +39,9 @@ pub fn boot(kernel: Kernel, job: &Job) -> Result<u8> {
     let mut qemu = qemu()?;
     qemu.arg("-kernel").arg(files.image).arg("-append");
     qemu.arg(format!(
-        "root={} {KERNEL_OPTIONS} {}",
+        "root={} lockdown={} {KERNEL_OPTIONS}",
         disk::ROOT_PARTITION,
-        job.kernel_option
+        job.lockdown
     ));
     for (id, image) in [("system", &system), ("job", &job_disk)] {
         let drive = format!(
