@@ -49,16 +49,15 @@ impl Evidence {
             histories_saved_at: Instant::now(),
         };
         for mut report in reports {
-            let start = |pid| {
-                host.process(pid)
-                    .ok()
-                    .map(|process| host.started_at(process.stat().start_ticks))
-            };
+            let has_same_start = host.process(report.pid).is_ok_and(|process| {
+                let start = host.started_at(process.stat().start_ticks);
+                (start - report.started_at).abs() <= SAME_START
+            });
+            // Setting the clock moves every start time. The histories go by ticks since boot.
+            let lives_on = has_same_start || monitor.recalls(report.pid);
             if report.ended.is_some() {
                 evidence.casualties.list(&report);
-            } else if start(report.pid)
-                .is_some_and(|start| (start - report.started_at).abs() <= SAME_START)
-            {
+            } else if lives_on {
                 evidence.note_on_disk(&report);
             } else {
                 report.ended = Some(Ending {

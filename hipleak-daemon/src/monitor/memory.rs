@@ -64,6 +64,11 @@ impl Memories {
         self
     }
 
+    /// Whether there is a history of this pid.
+    pub(super) fn include(&self, pid: u32) -> bool {
+        self.processes.contains_key(&pid)
+    }
+
     pub(super) fn take(&mut self, process: &ProcessDir) -> Option<Memory> {
         self.processes
             .remove(&process.pid())

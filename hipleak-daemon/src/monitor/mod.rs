@@ -126,6 +126,11 @@ impl Monitor {
         self.roster.recall(memories);
     }
 
+    /// Whether those histories show that a process of the earlier run lives on.
+    pub fn recalls(&self, pid: u32) -> bool {
+        self.roster.recalls(pid)
+    }
+
     /// The histories that a later run needs.
     pub fn memories(&self) -> Memories {
         self.roster.memories()

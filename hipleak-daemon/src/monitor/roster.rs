@@ -56,6 +56,10 @@ impl Roster {
         self.memories = memories.of_the_living(&self.host);
     }
 
+    pub fn recalls(&self, pid: u32) -> bool {
+        self.memories.include(pid)
+    }
+
     pub fn memories(&self) -> Memories {
         Memories::of(&self.host, self.worst_first())
     }

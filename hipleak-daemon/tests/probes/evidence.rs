@@ -5,6 +5,7 @@ use std::process::Command;
 
 use hipleak_daemon::catalog::Resource;
 use hipleak_daemon::snapshot::{self, Layer, Site, State};
+use hipleak_daemon::store::{self, Store};
 use hipleak_testbed::{Daemon, Namespace, Process, Puppet, Release, Rocm, wait_for_within};
 
 use crate::support::*;
@@ -133,6 +134,31 @@ fn a_report_survives_the_killing_of_its_process_and_of_the_daemon() {
             .unwrap()
             .contains("signal_leak")
     );
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_clock_that_was_set_between_two_runs_ends_no_process() {
+    let rocm = Rocm::selected();
+    let mut daemon = daemon_on(&rocm).start();
+    let leaker = endless(Process::spawn, &rocm, &["signal-leak", "-r", "200"]);
+    let (pid, dir) = (leaker.pid(), daemon.state_dir());
+    let stored = || store::stored_reports(&dir, Some(pid)).unwrap().reports;
+    wait_for_within(time_for_a_verdict(), "a stored report", || stored().pop());
+    daemon.process.signal(libc::SIGTERM);
+    daemon.process.wait();
+
+    let mut report = stored().pop().expect("it still grew");
+    let editor = Store::open(&dir, None);
+    editor.forget_report(pid, report.started_at);
+    report.started_at -= 3600.0;
+    editor.keep_report(report);
+    drop(editor);
+
+    daemon.restart();
+    daemon.process.signal(libc::SIGTERM);
+    daemon.process.wait();
+    assert!(stored().iter().all(|report| report.ended.is_none()));
 }
 
 #[test]
