@@ -166,7 +166,10 @@ impl Discovery {
 
     /// Asks for a look at a process that calls a runtime but is not known to map one.
     pub fn survey(&self, pid: u32) {
-        self.post.send(Message::Survey(pid));
+        // The monitor asks again at each sample, which would pile up before a stuck watcher.
+        if self.is_ready() {
+            self.post.send(Message::Survey(pid));
+        }
     }
 }
 

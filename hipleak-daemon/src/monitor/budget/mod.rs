@@ -5,7 +5,7 @@
 
 mod throttle;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -53,12 +53,11 @@ impl Account {
                 total - self.by_family.insert(family, total).unwrap_or(0.0),
             )
         };
-        let mut families: Vec<_> = record
+        let families: BTreeSet<_> = record
             .counters
             .keys()
             .map(|resource| resource.family())
             .collect();
-        families.dedup();
         let recent: BTreeMap<_, _> = families.into_iter().map(charge).collect();
         self.last_minute.retain(|&(at, _)| now - at < MINUTE);
         self.last_minute
