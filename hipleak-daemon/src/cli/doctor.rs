@@ -177,6 +177,8 @@ fn list_libraries(findings: &mut Findings, host: &Host, options: &Options) {
             "libraries",
             "a file system did not answer, so this list may lack some; check the network mounts",
         );
+    } else if found.is_empty() && !options.discovery.discover {
+        findings.add(Grade::Warn, "libraries", tracing::NOTHING_TO_PROBE);
     } else if found.is_empty() {
         findings.add(
             Grade::Ok,

@@ -1,6 +1,7 @@
 //! The commands.
 
 pub mod backtest;
+mod descriptors;
 mod doctor;
 mod logger;
 pub mod report;

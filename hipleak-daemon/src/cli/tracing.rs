@@ -14,6 +14,10 @@ use crate::{discovery, monitor, probe};
 /// The kernel counts more processes than are exported, so that it knows which ones leak.
 const FEWEST_COUNTED: u32 = 1024;
 
+/// The warning for options that leave hipleak blind.
+pub const NOTHING_TO_PROBE: &str =
+    "--no-discovery is set and no --library, so nothing is probed; name one, or allow discovery";
+
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 pub struct Args {
@@ -145,7 +149,7 @@ impl Args {
     }
 }
 
-/// An empty variable sets no pattern, and a space after a comma is no part of one.
+/// A stray comma sets no pattern, and a space after a comma is no part of one.
 pub fn patterns(texts: &[String]) -> Vec<WildMatch> {
     texts
         .iter()

@@ -174,6 +174,23 @@ fn input_output_and_signals_pass_through() {
     );
 }
 
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn perf_links_outgrow_the_limit_on_open_files_and_the_command_keeps_it() {
+    let rocm = Rocm::selected();
+    let mut run = Command::new("prlimit");
+    run.args([
+        "--nofile=32:",
+        HIPLEAK,
+        "run",
+        "--perf-links",
+        "--no-discovery",
+    ]);
+    run.arg("--library").arg(rocm.hsa());
+    run.args(["sh", "-c", "echo limit $(ulimit -n) >&2"]);
+    assert_ends(&mut run, 4, "limit 32\n");
+}
+
 /// Makes `command` the leader of a session on a new terminal, whose keyboard is returned.
 fn give_terminal(command: &mut Command) -> File {
     let (mut master, mut slave) = (0, 0);

@@ -7,6 +7,7 @@ use std::process::{Command, ExitStatus};
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, WaitOptions};
 
+use crate::cli::descriptors::FormerLimit;
 use crate::cli::signals::{Received, Signals};
 
 /// The signals to catch: all but the first are passed on.
@@ -24,7 +25,7 @@ pub const SIGNALS: &[Signal] = &[
 pub struct Child(Pid);
 
 impl Child {
-    pub fn start(command: &[OsString], signals: &Signals) -> Result<Self> {
+    pub fn start(command: &[OsString], signals: &Signals, limit: FormerLimit) -> Result<Self> {
         let (program, arguments) = command.split_first().context("no command")?;
         // A terminal's signal would never reach a command that starts after it.
         let mut early = std::iter::from_fn(|| signals.take());
@@ -37,6 +38,7 @@ impl Child {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         let mut command = Command::new(program);
         signals.spare(command.args(arguments));
+        limit.hand_to(&mut command);
         let child = command
             .spawn()
             .with_context(|| format!("cannot start {}", program.display()))?;

@@ -20,7 +20,7 @@ use self::child::Child;
 use self::judge::Judge;
 use self::ruling::Outcome;
 use super::signals::Signals;
-use super::tracing;
+use super::{descriptors, tracing};
 use crate::export::report::{self, Format};
 use crate::monitor::Monitor;
 
@@ -50,6 +50,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let signals = Signals::catch(child::SIGNALS).context("cannot catch signals")?;
+    let limit = descriptors::raise_limit();
     let mut options = args.tracing.options();
     options.discovery.ancestor = Some(std::process::id());
     if let Some(path) = env::var_os("LD_LIBRARY_PATH").filter(|_| options.discovery.discover) {
@@ -69,7 +70,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .map(|path| File::create(path).with_context(|| cannot_write(path)))
         .transpose()?;
 
-    let mut child = match Child::start(&args.command, &signals) {
+    let mut child = match Child::start(&args.command, &signals, limit) {
         Ok(child) => child,
         Err(error) => {
             log::error!("{error:#}");

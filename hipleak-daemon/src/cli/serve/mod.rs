@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 pub use args::Args;
-use rustix::process::{Resource, Rlimit, Signal};
+use rustix::process::Signal;
 use sd_notify::NotifyState;
 
 use self::readers::Readers;
-use super::logger;
 use super::signals::Signals;
+use super::{descriptors, logger, tracing};
 use crate::evidence::Evidence;
 use crate::monitor::Monitor;
 use crate::snapshot::{Snapshot, State};
@@ -30,11 +30,17 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     // A hang-up asks other daemons to reload; the web configuration is reloaded as it changes.
     let signals = Signals::catch(&[Signal::TERM, Signal::INT, Signal::HUP])
         .context("cannot catch signals")?;
-    prepare_process();
+    descriptors::raise_limit();
+    use_one_arena();
     let group = args.group.as_deref().map(store::group_id).transpose()?;
     let server = Server::bind(args.listen_address, args.web_config.as_deref())?;
     let host = args.tracing.host();
-    let mut monitor = Monitor::start(args.options(), &host)?;
+    let options = args.options();
+    let is_blind = !options.discovery.discover && options.discovery.libraries.is_empty();
+    let mut monitor = Monitor::start(options, &host)?;
+    if is_blind {
+        log::warn!("{}", tracing::NOTHING_TO_PROBE);
+    }
     let mut evidence = Evidence::resume(Store::open(&args.state_dir, group), &host, &mut monitor);
 
     let (publisher, latest) =
@@ -90,16 +96,7 @@ fn headline(snapshot: &Snapshot) -> String {
     )
 }
 
-fn prepare_process() {
-    // Every perf link takes a descriptor.
-    let most = rustix::process::getrlimit(Resource::Nofile).maximum;
-    let _ = rustix::process::setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: most,
-            maximum: most,
-        },
-    );
+fn use_one_arena() {
     // SAFETY: this only sets a parameter. An arena for each thread would keep its peak for ever.
     #[cfg(target_env = "gnu")]
     unsafe {
