@@ -1,5 +1,6 @@
 //! A thread for work that can block or take long, so that the monitor never waits for it.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 
 use anyhow::{Context, Result};
@@ -22,7 +23,9 @@ impl<Q: Send + 'static, A: Send + 'static> Worker<Q, A> {
         let serve = move || {
             inbox
                 .into_iter()
-                .try_for_each(|question| outbox.send(work(question)))
+                // A panic over one process must not end the answers for all the others.
+                .filter_map(|question| catch_unwind(AssertUnwindSafe(|| work(question))).ok())
+                .try_for_each(|answer| outbox.send(answer))
         };
         std::thread::Builder::new()
             .name(name.into())
@@ -39,5 +42,17 @@ impl<Q: Send + 'static, A: Send + 'static> Worker<Q, A> {
     /// The answers that have come since the last call.
     pub fn answers(&self) -> impl Iterator<Item = A> {
         self.answers.try_iter()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_costs_one_answer() {
+        let worker = Worker::start("test", 2, |divisor: u32| 6 / divisor).unwrap();
+        assert!(worker.ask(0) && worker.ask(2));
+        assert_eq!(worker.answers.recv(), Ok(3));
     }
 }
