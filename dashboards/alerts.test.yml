@@ -300,7 +300,7 @@ tests:
               summary: hipleak cannot probe a runtime library that is in use.
               description: >-
                 hipleak on gpu1 failed to probe 1 of the hip libraries in use, and sees no calls
-                into those. `hipleak status` there gives the reason and the fix.
+                into those. `hipleak status` there gives the reason.
       - eval_time: 18m
         alertname: HipleakMissingProcesses
         exp_alerts:

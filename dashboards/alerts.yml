@@ -178,7 +178,7 @@ groups:
           description: >-
             hipleak on {{ $labels.instance }} failed to probe {{ $value }} of the
             {{ $labels.runtime }} libraries in use, and sees no calls into those.
-            `hipleak status` there gives the reason and the fix.
+            `hipleak status` there gives the reason.
 
       # Other losses cost call sites or precision, but hide no leak.
       - alert: HipleakMissingProcesses

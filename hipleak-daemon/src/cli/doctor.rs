@@ -195,11 +195,18 @@ fn list_libraries(findings: &mut Findings, host: &Host, options: &Options) {
         let (info, topic) = (&facts.info, facts.info.runtime.name());
         let name = format!("{} at {} (processes: {processes})", info.version, info.path);
         match (facts.status, &facts.reason) {
-            (LibraryStatus::Failed, Some(why)) => findings.add(
-                if is_given { Grade::Fail } else { Grade::Warn },
-                topic,
-                format!("{name} cannot be probed: {why}"),
-            ),
+            (LibraryStatus::Failed, Some(why)) => {
+                let (grade, fix) = if is_given {
+                    (Grade::Fail, "check --library")
+                } else {
+                    (Grade::Warn, "replace the file, or do without its counts")
+                };
+                findings.add(
+                    grade,
+                    topic,
+                    format!("{name} cannot be probed: {why}; {fix}"),
+                );
+            }
             (_, Some(why)) => {
                 findings.add(Grade::Ok, topic, format!("{name} is left alone: {why}"));
             }

@@ -71,5 +71,9 @@ fn it_fails_with_the_fix_where_the_daemon_would() {
     let wrong_library = ["doctor", "--no-discovery", "--library", HIPLEAK];
     let (code, lines) = findings(Process::spawn(Command::new(HIPLEAK).args(wrong_library)));
     assert_eq!(code, Some(1));
-    assert_finds(&lines, "FAIL", &[HIPLEAK, "none of the runtimes"]);
+    assert_finds(
+        &lines,
+        "FAIL",
+        &[HIPLEAK, "none of the runtimes", "check --library"],
+    );
 }
