@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use hipleak_testbed::trials::{Load, Usage};
-use hipleak_testbed::{Daemon, Namespace, Rocm};
+use hipleak_testbed::{Daemon, Namespace, Rocm, patience};
 
 use super::figures::{Spread, mib, milliseconds, table};
 use super::tracers::Tracers;
@@ -26,7 +26,9 @@ pub fn idle(tracers: &Tracers, scales: &[u64]) {
             let (rocm, namespace) = (Rocm::selected(), Namespace::create());
             let others = scale * BYSTANDERS;
             let script = format!("for _ in $(seq {others}); do sleep 1h >&- 2>&- & done");
-            namespace.run(Command::new("sh").args(["-c", &script]));
+            let mut shell = namespace.spawn(Command::new("sh").args(["-ec", &script]));
+            let status = shell.wait_within(10 * patience());
+            assert!(status.success(), "cannot start {others} processes");
             (others, rocm, namespace)
         })
         .collect();

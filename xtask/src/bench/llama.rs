@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use hipleak_testbed::command::output;
 use hipleak_testbed::{Daemon, Llama, Process, Rocm};
 use serde_json::Value;
@@ -37,15 +37,17 @@ pub fn compare(tracers: &Tracers) -> Result<()> {
     }
 
     let mut bench = llama.bench(&copies[2], &[])?;
-    let bench = Process::spawn(bench.args(TOKENS).args(["-r", "100000"]));
+    let mut bench = Process::spawn(bench.args(TOKENS).args(["-r", "100000"]));
     let (earlier, later) = (
         estimate_after_a_stretch(&hipleak, &bench),
         estimate_after_a_stretch(&hipleak, &bench),
     );
+    ensure!(bench.is_running(), "llama-bench ended: {}", bench.stderr());
     let share = (later.1 - earlier.1) / (later.0 - earlier.0);
     println!(
-        "\nBy hipleak's estimate, the probes take {:.3}% of a core while it decodes.",
-        100.0 * share
+        "\nBy hipleak's estimate, the probes cost it {:.1} ms until it decodes, then {:.1} µs a second.",
+        earlier.1 * 1e3,
+        share * 1e6
     );
     Ok(())
 }
