@@ -21,7 +21,7 @@ pub struct Summary {
     pub has_gaps: bool,
     /// Youngest first.
     pub ages: Vec<AgeBucket>,
-    /// Largest first. Samples without a stack belong to none.
+    /// Largest first.
     pub sites: Vec<Site>,
 }
 
@@ -41,11 +41,12 @@ impl Summary {
                 entry.weight / objects;
         }
 
-        // Objects too young to have been unwound are in flight, and no evidence either way.
+        // Objects too young to have been unwound are in flight, and no evidence either way. Stacks
+        // that were dropped under load are as likely to be of one site as the others are.
         let settled = || {
             book.entries
                 .values()
-                .filter(|entry| !entry.origin.is_pending())
+                .filter(|entry| matches!(entry.origin, Origin::Known(_)))
         };
         let (all_objects, all_bytes) = settled().fold((0.0, 0.0), |sum, entry| {
             (sum.0 + entry.weight, sum.1 + entry.bytes())
