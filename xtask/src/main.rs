@@ -33,7 +33,7 @@ enum Task {
     Package(package::Args),
     /// Check the packages and the probes on Debian's kernels, in qemu
     Vm(vm::Args),
-    /// Fetch and build all that the tests need, without root
+    /// Fetch and build all that the tests need
     Setup(setup::Args),
 }
 
