@@ -10,7 +10,10 @@ use crate::chore::{self, Executable, as_root, cargo, output};
 use crate::{ebpf, setup};
 
 /// The slow tests wait for verdicts, so many more of them than there are cores can run at once.
-const THREADS: &str = "--test-threads=16";
+const THREADS: &str = "--test-threads=12";
+
+/// The test binaries that have those.
+const LONG: [&str; 2] = ["probes", "monitoring"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -62,7 +65,14 @@ pub fn run(args: &Args) -> Result<()> {
             eprintln!("NOT RUN: {count} tests that need root and BPF. {reason:#}");
             not_run = format!(", {count} not run");
         }
-        _ => total.add(run_ignored(&binaries, args)?),
+        _ => {
+            // The crates' own tests are brief but hungry, and would starve those that watch a leak.
+            let (brief, long): (Vec<_>, Vec<_>) = binaries
+                .into_iter()
+                .partition(|binary| !LONG.contains(&&*binary.name));
+            total.add(run_ignored(&brief, args)?);
+            total.add(run_ignored(&long, args)?);
+        }
     }
 
     println!("{} passed, {} failed{not_run}", total.passed, total.failed);

@@ -204,6 +204,9 @@ fn give_terminal(command: &mut Command) -> File {
         let [master, slave] =
             [master, slave].map(|fd| OwnedFd::from_raw_fd(fd).try_clone().unwrap());
         command.pre_exec(move || {
+            // A shell's background jobs, and `nohup`, hand these down as ignored.
+            libc::signal(libc::SIGINT, libc::SIG_DFL);
+            libc::signal(libc::SIGHUP, libc::SIG_DFL);
             rustix::process::setsid()?;
             Ok(rustix::process::ioctl_tiocsctty(&slave)?)
         });

@@ -27,7 +27,7 @@ pub fn daemon_on(rocm: &Rocm) -> DaemonBuilder {
 
 /// Three minutes, in which a fast leak must be called; longer on a machine declared slow.
 pub fn time_for_a_verdict() -> Duration {
-    3 * patience()
+    patience() * 3 / 2
 }
 
 /// A puppet that has initialised the copy's HSA.

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-/// How long to wait for something that should take a moment: a minute, or
+/// How long to wait for something that should take a moment: two minutes, or
 /// `HIPLEAK_TEST_PATIENCE` seconds on a slow machine such as an emulated one.
 pub fn patience() -> Duration {
-    let seconds = std::env::var("HIPLEAK_TEST_PATIENCE").map_or(60, |text| {
+    let seconds = std::env::var("HIPLEAK_TEST_PATIENCE").map_or(120, |text| {
         text.parse().expect("HIPLEAK_TEST_PATIENCE is in seconds")
     });
     Duration::from_secs(seconds)

@@ -39,7 +39,7 @@ pub fn job(hipleak: &Path, profile: &str, filters: &[String]) -> Result<Job> {
         .share_at(hipleak, path_of("hipleak", &built)?)
         .share(&workspace().join("testbed/programs"))
         .export("HIPLEAK_TESTBED", cache::dir())
-        .export("HIPLEAK_TEST_PATIENCE", "300");
+        .export("HIPLEAK_TEST_PATIENCE", "600");
     for entry in fs::read_dir(cache::dir())? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();

@@ -14,9 +14,9 @@ pub struct Prometheus {
 }
 
 impl Prometheus {
-    /// Starts it with `config`, scraping and evaluating every two seconds.
+    /// Starts it with `config`, scraping every four seconds. That is also how long a scrape may take.
     pub fn start(mut config: Value) -> Self {
-        config["global"] = json!({"scrape_interval": "2s", "evaluation_interval": "2s"});
+        config["global"] = json!({"scrape_interval": "4s", "evaluation_interval": "2s"});
         let folder = cache::scratch().unwrap();
         fs::write(folder.path().join("prometheus.yml"), config.to_string()).unwrap();
         let mut command = tools::prometheus().unwrap();
