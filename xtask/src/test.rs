@@ -60,19 +60,16 @@ pub fn run(args: &Args) -> Result<()> {
         eprintln!("The remaining tests load probes, so they run as root");
         chore::can_trace(hipleak)
     });
-    match permission {
-        Some(Err(reason)) => {
-            eprintln!("NOT RUN: {count} tests that need root and BPF. {reason:#}");
-            not_run = format!(", {count} not run");
-        }
-        _ => {
-            // The crates' own tests are brief but hungry, and would starve those that watch a leak.
-            let (brief, long): (Vec<_>, Vec<_>) = binaries
-                .into_iter()
-                .partition(|binary| !LONG.contains(&&*binary.name));
-            total.add(run_ignored(&brief, args)?);
-            total.add(run_ignored(&long, args)?);
-        }
+    if let Some(Err(reason)) = permission {
+        eprintln!("NOT RUN: {count} tests that need root and BPF. {reason:#}");
+        not_run = format!(", {count} not run");
+    } else {
+        // The crates' own tests are brief but hungry, and would starve those that watch a leak.
+        let (brief, long): (Vec<_>, Vec<_>) = binaries
+            .into_iter()
+            .partition(|binary| !LONG.contains(&&*binary.name));
+        total.add(run_ignored(&brief, args)?);
+        total.add(run_ignored(&long, args)?);
     }
 
     println!("{} passed, {} failed{not_run}", total.passed, total.failed);
