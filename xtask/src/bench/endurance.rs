@@ -10,15 +10,15 @@ use super::tracers::Tracers;
 const PROCESSES: usize = 20_000;
 const CONTAINERS: usize = 200;
 const KILLS: u32 = 100;
-/// The daemon hands freed memory back to the kernel this often.
-const TRIM_EVERY: Duration = Duration::from_secs(30);
+/// The unwinder remembers a process for a minute, and freed memory goes back every 30 s.
+const SETTLE: Duration = Duration::from_secs(95);
 
 pub fn soak(tracers: &Tracers) {
     table(
         &format!("{PROCESSES} short-lived processes and {CONTAINERS} containers"),
         "When | Resident, MiB | Of that anonymous | Kernel maps, MiB | Map entries | Links | Descriptors | Threads",
     );
-    let settle = || std::thread::sleep(TRIM_EVERY);
+    let settle = || std::thread::sleep(SETTLE);
     let soak = trials::soak(tracers.eager_hipleak(), PROCESSES, CONTAINERS, settle);
     for (when, usage) in [
         ("At the start", soak.fresh),
