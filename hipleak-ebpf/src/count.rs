@@ -73,7 +73,7 @@ pub fn acquire_array(
             break;
         }
         key.handle = read_user(array + u64::from(index) * 8)?;
-        HANDLES.insert(&key, &new, 0).ok()?;
+        HANDLES.insert(key, &new, 0).ok()?;
         add(spilled, -1);
     }
     Some(())
