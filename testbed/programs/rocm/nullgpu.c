@@ -263,7 +263,9 @@ static int wait_events(struct kfd_ioctl_wait_events_args *a)
     if (!seen)
         return ENOMEM;
     clock_gettime(CLOCK_MONOTONIC, &deadline);
-    uint64_t ns = deadline.tv_nsec + a->timeout * 1000000ULL;
+    /* Two threads of an old ROCr can wait on one auto-reset event, and the later one may miss it
+     * for ever. ROCr looks at its signal again after a timeout, so no wait lasts over a second. */
+    uint64_t ns = deadline.tv_nsec + (a->timeout < 1000 ? a->timeout : 1000) * 1000000ULL;
     deadline.tv_sec += ns / 1000000000;
     deadline.tv_nsec = ns % 1000000000;
 
