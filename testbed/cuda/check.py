@@ -1,6 +1,6 @@
 """Checks hipleak on an NVIDIA GPU with PyTorch, in about seven minutes.
 
-Usage, as root: python3 check.py HIPLEAK
+Usage, as root: python3 check.py HIPLEAK [counts | verdicts | gate | overhead]...
 """
 
 from __future__ import annotations
@@ -13,11 +13,12 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-HIPLEAK = str(Path(sys.argv[1]).resolve()) if len(sys.argv) == 2 else sys.exit(__doc__)
+HIPLEAK = str(Path(sys.argv[1]).resolve()) if len(sys.argv) > 1 else sys.exit(__doc__)
 WORKLOADS = [sys.executable, "-B", str(Path(__file__).with_name("workloads.py"))]
 # Healthy workloads are watched for longer than a leak may take to be called.
 VERDICT_SECONDS, WATCH_SECONDS = 180, 200
@@ -78,6 +79,9 @@ class Daemon:
         report = json.loads(self.ask("report", str(workload.process.pid), "--format=json") or "{}")
         return {used["resource"]: used for used in report.get("resources", [])}
 
+    def has_counted(self, workload: Workload, resource: str) -> bool:
+        return resource in self.resources(workload)
+
     def leaks(self, workload: Workload) -> set[str]:
         resources = self.resources(workload).items()
         return {name for name, used in resources if used["state"] == "leaking"}
@@ -94,7 +98,8 @@ class Daemon:
         expect(exact, words if exact else f"{words}; seen and wanted: {differences()}")
 
 
-def check_counts(stack: ExitStack, daemon: Daemon) -> None:
+def check_counts(stack: ExitStack) -> None:
+    daemon = Daemon(stack)
     every, events = Workload(stack, "every-resource"), Workload(stack, "kept-events")
     for _ in range(3):
         own = every.hear()
@@ -105,7 +110,8 @@ def check_counts(stack: ExitStack, daemon: Daemon) -> None:
     daemon.expect_levels(events, "10,000 kept events read 10,000", {"cuda_event": (10_000, 0)})
 
 
-def check_verdicts(stack: ExitStack, daemon: Daemon) -> None:
+def check_verdicts(stack: ExitStack) -> None:
+    daemon = Daemon(stack)
     leaks = {"event-leak": "cuda_event"}
     workloads = [Workload(stack, name) for name in [*leaks, "decode", "first-uses"]]
     start = time.monotonic()
@@ -130,7 +136,7 @@ def check_verdicts(stack: ExitStack, daemon: Daemon) -> None:
     print(daemon.ask("status"))
 
 
-def check_gate() -> None:
+def check_gate(_: ExitStack) -> None:
     for name, code in [("short-event-leak", 3), ("new-kernels", 3), ("short-decode", 0)]:
         command = [HIPLEAK, "run", "--", *WORKLOADS, name]
         quiet = subprocess.DEVNULL
@@ -147,12 +153,14 @@ def measure_overhead(stack: ExitStack) -> None:
         workload.nudge()
         return float(workload.hear()["seconds"])
 
-    untraced, traced = [seconds()], []
+    untraced, traced, seen = [seconds()], [], 0
     for _ in range(ROUNDS):
         with ExitStack() as tracing:
-            Daemon(tracing, "--log-level=warn")
+            daemon = Daemon(tracing, "--log-level=warn", "--interval=250ms")
             traced.append(seconds())
+            seen += wait_for(partial(daemon.has_counted, workload, "cuda_event"), 2)
         untraced.append(seconds())
+    expect(seen == ROUNDS, f"the loop's events were counted in {seen} of {ROUNDS} traced rounds")
     neighbours = list(pairwise(untraced))
     losses = [100 * (2 * time / sum(pair) - 1) for time, pair in zip(traced, neighbours)]
     noise = [100 * (after / before - 1) for before, after in neighbours]
@@ -162,14 +170,21 @@ def measure_overhead(stack: ExitStack) -> None:
         print(f"{words}: median {median:+.2f}%, quartiles {low:+.2f}% to {high:+.2f}%")
 
 
+PARTS: dict[str, Callable[[ExitStack], None]] = {
+    "counts": check_counts,
+    "verdicts": check_verdicts,
+    "gate": check_gate,
+    "overhead": measure_overhead,
+}
+
+
 def main() -> None:
-    with ExitStack() as stack:
-        daemon = Daemon(stack)
-        check_counts(stack, daemon)
-        check_verdicts(stack, daemon)
-    check_gate()
-    with ExitStack() as stack:
-        measure_overhead(stack)
+    names = sys.argv[2:] or list(PARTS)
+    if not set(names) <= set(PARTS):
+        sys.exit(__doc__)
+    for name in names:
+        with ExitStack() as stack:
+            PARTS[name](stack)
     sys.exit(f"{len(failures)} checks failed" if failures else 0)
 
 
