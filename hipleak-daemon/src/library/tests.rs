@@ -186,12 +186,22 @@ fn an_advisory_from_a_lower_bound_says_so() {
 }
 
 #[test]
-fn a_probe_moves_past_endbr64_only_where_that_is_safe_and_cheaper() {
+fn a_probe_moves_past_a_prelude_only_where_that_is_safe_and_cheaper() {
     let folder = TempDir::new().unwrap();
     for (body, moved, emulated) in [
         ("endbr64; push %r12; pop %r12; ret", 4, true),
         ("endbr64; jmp 1f; 1: ret", 4, true),
+        ("cmpl $0x321cba00, 64(%rip); je 1f; nop; 1: ret", 10, true),
+        ("endbr64; test %rdi, %rdi; {disp32} jz 1f; 1: ret", 7, true),
         ("push %rbx; pop %rbx; ret", 0, true),
+        ("dec %edi; jz 1f; 1: ret", 0, false),
+        ("test %edi, %edi; setz %al; ret", 0, false),
+        ("endbr64; 1: cmp (%rdi), %esi; jne 1b; ret", 0, false),
+        (
+            "test %edi, %edi; 1: jz 2f; dec %edi; jmp 1b; 2: ret",
+            0,
+            false,
+        ),
         ("endbr64; sub $8, %rsp; add $8, %rsp; ret", 0, false),
         ("endbr64; push $1; pop %rax; ret", 0, false),
         ("endbr64; 1: nop; dec %edi; jnz 1b; ret", 0, false),
