@@ -1,4 +1,4 @@
-"""Checks hipleak on an NVIDIA GPU with PyTorch, in about seven minutes.
+"""Checks hipleak on an NVIDIA GPU with PyTorch, in about six minutes.
 
 Usage, as root: python3 check.py HIPLEAK [counts | verdicts | gate | overhead]...
 """
