@@ -70,6 +70,12 @@ pub struct Use {
     pub target: Target,
 }
 
+impl Use {
+    pub fn is_settled(&self) -> bool {
+        !matches!(self.target, Target::Opening(..))
+    }
+}
+
 /// What a mapped file has turned out to be.
 #[derive(Clone)]
 pub enum Target {

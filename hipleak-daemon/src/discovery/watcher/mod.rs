@@ -1,6 +1,7 @@
 //! The discovery thread: its loop, and how it keeps up with the processes.
 
-mod files;
+mod libraries;
+mod sightings;
 
 use std::collections::{BTreeMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
@@ -11,7 +12,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use self::files::{Attached, Sighting};
+use self::libraries::Attached;
+use self::sightings::Sighting;
 use super::lanes::Lanes;
 use super::notices::{Notice, Notices};
 use super::registry::{PATIENCE, Process, Registry};
