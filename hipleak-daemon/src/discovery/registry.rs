@@ -85,8 +85,9 @@ pub enum Target {
         id: FileId,
         mount: u64,
     },
-    /// It is excluded or unreadable.
-    Unprobed(Arc<Facts>),
+    Excluded(Arc<Facts>),
+    /// It could not be read when it was last tried.
+    Unreadable(Arc<Facts>, Instant),
 }
 
 #[derive(Default)]
@@ -154,6 +155,22 @@ impl Registry {
         users
     }
 
+    /// The unreadable files that are due another try, each with its process's pid and start.
+    pub fn take_retries(&mut self) -> Vec<(u32, u64, Use)> {
+        let mut due = Vec::new();
+        for (&pid, process) in &mut self.processes {
+            for used in &mut process.uses {
+                if let Target::Unreadable(_, tried_at) = &mut used.target
+                    && tried_at.elapsed() > RETRY_AFTER
+                {
+                    *tried_at = Instant::now();
+                    due.push((pid, process.start_ticks, used.clone()));
+                }
+            }
+        }
+        due
+    }
+
     pub fn coverage(&self) -> Coverage {
         let decided = self
             .libraries
@@ -207,7 +224,7 @@ impl Registry {
             Target::Opening(runtime, _) => {
                 (Arc::new(unanswered(*runtime, &used.mapping.path)), None)
             }
-            Target::Unprobed(facts) => (Arc::clone(facts), None),
+            Target::Excluded(facts) | Target::Unreadable(facts, _) => (Arc::clone(facts), None),
             Target::Library { id, .. } => {
                 let library = self
                     .libraries

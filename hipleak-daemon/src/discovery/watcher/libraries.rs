@@ -148,8 +148,8 @@ impl Watcher {
     /// Lets go of libraries that nobody maps, and retries or moves the probes that need it.
     pub(super) fn tend_libraries(&mut self) {
         self.follow_rewrites();
+        let (mut unused, mut reopen) = (Vec::new(), self.registry.take_retries());
         let users = self.registry.users();
-        let (mut unused, mut reopen) = (Vec::new(), Vec::new());
         for (id, library) in &self.registry.libraries {
             match users.get(id) {
                 None if !library.pinned && library.attaching_since.is_none() => unused.push(*id),

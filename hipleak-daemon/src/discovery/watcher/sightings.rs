@@ -78,10 +78,10 @@ impl Watcher {
             outcome,
         } = sighting;
         let uses = &mut self.registry.process(pid, start_ticks).uses;
-        if let Some(earlier) = uses
+        let earlier = uses
             .extract_if(.., |used| is_same_file(&used.mapping, &mapping))
-            .next()
-        {
+            .next();
+        if let Some(earlier) = &earlier {
             mapped_after = earlier.mapped_after;
         }
         let target = match outcome {
@@ -91,8 +91,13 @@ impl Watcher {
                 self.post.send(Message::Survey(pid));
                 None
             }
-            Err(error) => named_runtime(&mapping.path)
-                .map(|runtime| Target::Unprobed(self.failure(runtime, &mapping.path, &error))),
+            Err(error) => match earlier.map(|used| used.target) {
+                // Only the first failure is news.
+                Some(known @ Target::Unreadable(..)) => Some(known),
+                _ => named_runtime(&mapping.path).map(|runtime| {
+                    Target::Unreadable(self.failure(runtime, &mapping.path, &error), Instant::now())
+                }),
+            },
         };
         self.registry
             .process(pid, start_ticks)
@@ -108,7 +113,7 @@ impl Watcher {
     fn adopt(&mut self, opened: Opened) -> Option<Target> {
         let (id, mount) = (opened.id, opened.mount);
         let target = if let Some(reason) = self.options.exclusion(&opened) {
-            Some(Target::Unprobed(Arc::new(Facts::unprobed(
+            Some(Target::Excluded(Arc::new(Facts::unprobed(
                 opened.runtime,
                 &opened.path,
                 LibraryStatus::Excluded,

@@ -80,6 +80,23 @@ fn damaged_libraries_are_skipped_with_a_reason_and_the_rest_is_counted() {
     assert_counted_exactly(&daemon, &mut acrobat);
 }
 
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_library_that_could_not_be_read_is_tried_again() {
+    let (library, namespace) = (StandIn::new(), Namespace::create());
+    let daemon = daemon().inside(&namespace).start();
+    let mut acrobat = library.acrobat_inside(&namespace);
+    let (path, sound) = (library.dir().join(format!("{HSA}.copying")), rebuilt());
+    fs::write(&path, &sound[..5000]).unwrap();
+    map(&mut acrobat, &path);
+    wait_for_failure(&daemon, &path, "shorter than its headers say");
+
+    let file = OpenOptions::new().write(true).open(&path).unwrap();
+    file.write_all_at(&sound, 0).unwrap();
+    drop(file);
+    wait_for_attached(&daemon, 2);
+}
+
 /// `frozen-fs.c`, which serves the stand-in under any name.
 struct FileSystem(Process);
 
