@@ -41,7 +41,7 @@ pub fn start(host: Host, tables: Arc<Tables>) -> Result<Scanner> {
 fn scan(host: &Host, tables: &Tables, pid: u32) -> Result<Finding, ScanError> {
     let counter = || {
         let record = tables
-            .records([])
+            .records()
             .into_iter()
             .find(|record| record.pid == pid);
         record

@@ -84,13 +84,9 @@ impl Roster {
             .elapsed()
             .as_secs_f64();
         let newest_serial = self.tables.tally(Tally::Serial);
-        let known_keys = self
-            .processes
-            .values()
-            .filter_map(|process| Some(process.record.as_ref()?.key));
         let mut records: BTreeMap<u32, Record> = self
             .tables
-            .records(known_keys)
+            .records()
             .into_iter()
             .map(|record| (record.pid, record))
             .collect();

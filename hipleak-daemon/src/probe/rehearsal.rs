@@ -82,7 +82,7 @@ pub fn rehearse(attacher: &Attacher, tables: &Tables, entry_only: bool) -> Resul
         child.time_next().context(died)?,
     );
     let counted: u64 = tables
-        .records([])
+        .records()
         .iter()
         .filter(|record| record.pid == child.pid())
         .flat_map(|record| record.counters.values())

@@ -32,6 +32,8 @@ pub struct Record {
 /// The kernel's tables.
 pub struct Tables {
     processes: HashMap<MapData, u32, Plain<ProcessRecord>>,
+    /// The keys of the records that the last walk gave.
+    known: Mutex<Vec<u32>>,
     handles: Mutex<HashMap<MapData, Plain<HandleKey>, [u64; 2]>>,
     oom_victims: Mutex<HashMap<MapData, u32, u64>>,
     tallies: Array<MapData, u64>,
@@ -41,23 +43,28 @@ impl Tables {
     pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self> {
         Ok(Self {
             processes: take(ebpf, "PROCESSES")?,
+            known: Mutex::default(),
             handles: Mutex::new(take(ebpf, "HANDLES")?),
             oom_victims: Mutex::new(take(ebpf, "OOM_VICTIMS")?),
             tallies: take(ebpf, "TALLIES")?,
         })
     }
 
-    /// Every process's record. Those `known` are looked up even if a walk under churn skips them.
-    pub fn records(&self, known: impl IntoIterator<Item = u32>) -> Vec<Record> {
+    /// Every process's record. A walk under churn can skip keys, so known ones are looked up too.
+    pub fn records(&self) -> Vec<Record> {
+        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         let walked = self
             .processes
             .keys()
             .take(LONGEST_WALK)
             .map_while(Result::ok);
-        let keys: BTreeSet<u32> = walked.chain(known).collect();
-        keys.into_iter()
+        let keys: BTreeSet<u32> = walked.chain(known.iter().copied()).collect();
+        let records: Vec<_> = keys
+            .into_iter()
             .filter_map(|key| self.record(key))
-            .collect()
+            .collect();
+        *known = records.iter().map(|record| record.key).collect();
+        records
     }
 
     /// One process's record, by [`Record::key`].
@@ -113,7 +120,7 @@ impl Tables {
             .map_while(Result::ok)
             .collect();
         let records: Lookup<u32, Record> = self
-            .records([])
+            .records()
             .into_iter()
             .map(|record| (record.serial, record))
             .collect();

@@ -91,7 +91,7 @@ impl Budget {
         self.checked_at = now;
         let mut accounts = std::mem::take(&mut self.accounts);
         let mut strained = Vec::new();
-        for record in self.tables.records([]) {
+        for record in self.tables.records() {
             let mut account = accounts.remove(&record.serial).unwrap_or_default();
             let recent = account.charge(&record, now);
             if account.spent() + recent.values().sum::<f64>()

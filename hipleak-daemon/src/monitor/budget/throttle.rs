@@ -126,14 +126,19 @@ impl Cycles {
 
     fn run(&self) -> Option<()> {
         let (mut window, mut needed_at) = (SHORTEST_WINDOW, Instant::now());
+        let mut was_failing = false;
         while needed_at.elapsed() < CALM {
             let (start, before) = (Instant::now(), self.records()?);
-            if !self.switch(true)? {
+            if let Err(error) = self.switch(true)? {
+                if !std::mem::replace(&mut was_failing, true) {
+                    log::warn!("cannot count {} again: {error:#}", self.family);
+                }
                 // Nothing can be measured, so the last rates stand.
                 needed_at = Instant::now();
                 thread::sleep(Duration::from_secs_f64(CYCLE));
                 continue;
             }
+            was_failing = false;
             let rates = self.measure(Duration::from_secs_f64(window))?;
             let share = self.with(|shared| shared.share)?;
             let load = self.dearest(&before)? / start.elapsed().as_secs_f64();
@@ -142,7 +147,7 @@ impl Cycles {
                 shared.rates = (load > share || shared.rates.is_some()).then_some(rates);
             })?;
             if load > share {
-                self.switch(false)?;
+                let _ = self.switch(false)?;
                 // The jitter keeps the windows out of step with a periodic workload.
                 let owed = self.dearest(&before)? / share - start.elapsed().as_secs_f64();
                 thread::sleep(Duration::from_secs_f64(
@@ -154,19 +159,18 @@ impl Cycles {
         Some(())
     }
 
-    /// Puts the probes on or takes them off. Returns whether that worked.
-    fn switch(&self, on: bool) -> Option<bool> {
-        let mut worked = true;
+    /// Puts the probes on or takes them off. Only the first can fail.
+    fn switch(&self, on: bool) -> Option<anyhow::Result<()>> {
+        let mut outcome = Ok(());
         for file in self
             .with(|shared| shared.files.clone())?
             .iter()
             .filter_map(Weak::upgrade)
         {
-            if !on {
+            if on {
+                outcome = outcome.and(file.resume(self.family));
+            } else {
                 file.pause(self.family);
-            } else if let Err(error) = file.resume(self.family) {
-                log::warn!("cannot count {} again: {error:#}", self.family);
-                worked = false;
             }
         }
         self.with(|shared| {
@@ -174,8 +178,8 @@ impl Cycles {
                 .paused_since
                 .map(|since| since.elapsed())
                 .unwrap_or_default();
-            shared.paused_since = (!on || !worked).then(Instant::now);
-            worked
+            shared.paused_since = (!on || outcome.is_err()).then(Instant::now);
+            outcome
         })
     }
 
@@ -228,7 +232,7 @@ impl Cycles {
     }
 
     fn records(&self) -> Option<Vec<Record>> {
-        let mut records = self.tables.records([]);
+        let mut records = self.tables.records();
         self.with(|shared| {
             records.retain(|record| shared.users.binary_search(&record.pid).is_ok());
         })?;
