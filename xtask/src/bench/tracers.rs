@@ -13,12 +13,17 @@ pub struct Tracers {
 impl Tracers {
     /// hipleak with its own default interval, where the harness has a short one.
     pub fn hipleak(&self) -> DaemonBuilder {
-        Daemon::builder(&self.hipleak).args(["--interval", "5s"])
+        self.as_packaged().args(["--interval", "5s"])
     }
 
     /// hipleak with the harness's interval, and a probe on every call.
     pub fn eager_hipleak(&self) -> DaemonBuilder {
-        Daemon::builder(&self.hipleak).args(NO_BUDGET)
+        self.as_packaged().args(NO_BUDGET)
+    }
+
+    /// With the allocator's setting that the systemd unit and the image have.
+    fn as_packaged(&self) -> DaemonBuilder {
+        Daemon::builder(&self.hipleak).env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0")
     }
 
     /// Returns once it has attached to the copy's HSA.
