@@ -45,6 +45,16 @@ impl Runtime {
         }
     }
 
+    /// Its name in a sentence.
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Hsa => "HSA",
+            Self::Hip => "HIP",
+            Self::OpenCl => "OpenCL",
+            Self::Cuda => "CUDA",
+        }
+    }
+
     /// The library's name, up to its `.so`.
     pub fn library_stem(self) -> &'static str {
         match self {

@@ -122,12 +122,7 @@ pub fn inexactness(accuracy: Accuracy) -> Option<(&'static str, &'static str)> {
 
 /// `HIP 7.2.4`.
 pub fn release(runtime: Runtime, version: &str) -> String {
-    let name = match runtime {
-        Runtime::Hsa => "HSA",
-        Runtime::Hip => "HIP",
-        Runtime::OpenCl => "OpenCL",
-        Runtime::Cuda => "CUDA",
-    };
+    let name = runtime.title();
     match version {
         "unknown" => format!("{name} (version unknown)"),
         _ => format!("{name} {version}"),

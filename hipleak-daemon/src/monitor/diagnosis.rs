@@ -72,7 +72,8 @@ fn diagnose(
             Some(runtime) if counted(runtime) => (
                 Layer::Runtime,
                 format!(
-                    "The program's {runtime} handles balance while {} grows beneath them.",
+                    "The program's {} handles balance while {} grows beneath them.",
+                    runtime.title(),
                     lower.resource
                 ),
             ),
