@@ -21,6 +21,8 @@ pub enum Suite {
     Bookworm,
     /// Debian 13.
     Trixie,
+    /// Debian 13's backports, without what they depend on: a moving target.
+    TrixieBackports,
     /// Unstable: a moving target.
     Sid,
     /// Experimental, on top of unstable: a moving target.
@@ -33,6 +35,7 @@ impl Suite {
             Self::Bullseye => "bullseye",
             Self::Bookworm => "bookworm",
             Self::Trixie => "trixie",
+            Self::TrixieBackports => "trixie-backports",
             Self::Sid => "sid",
             Self::Experimental => "experimental",
         }

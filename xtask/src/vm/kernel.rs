@@ -19,6 +19,9 @@ pub enum Kernel {
     /// Debian 13's, with multi-uprobe links
     #[value(name = "6.12")]
     V6_12,
+    /// A backport, whose verifier gives up sooner. It runs only if named, as Debian may drop it
+    #[value(name = "6.18")]
+    V6_18,
 }
 
 /// The parts of a kernel that the guest needs.
@@ -32,12 +35,24 @@ impl Kernel {
     pub const SUPPORTED: [Self; 2] = [Self::V6_1, Self::V6_12];
 
     pub fn fetch(self) -> Result<Files> {
-        let (suite, modules) = match self {
-            Self::V5_10 => (Suite::Bullseye, "lib/modules"),
-            Self::V6_1 => (Suite::Bookworm, "lib/modules"),
-            Self::V6_12 => (Suite::Trixie, "usr/lib/modules"),
+        let newest = "linux-image-cloud-amd64";
+        let (suite, package, modules) = match self {
+            Self::V5_10 => (Suite::Bullseye, newest, "lib/modules"),
+            Self::V6_1 => (Suite::Bookworm, newest, "lib/modules"),
+            Self::V6_12 => (Suite::Trixie, newest, "usr/lib/modules"),
+            Self::V6_18 => (
+                Suite::TrixieBackports,
+                "linux-image-6.18.15+deb13-cloud-amd64",
+                "usr/lib/modules",
+            ),
         };
-        let root = unpack(suite, &["linux-image-cloud-amd64"], Dependencies::All)?;
+        // The package of the newest kernel is empty, and depends on the real one.
+        let dependencies = if package == newest {
+            Dependencies::All
+        } else {
+            Dependencies::None
+        };
+        let root = unpack(suite, &[package], dependencies)?;
         Ok(Files {
             image: entry(&root.join("boot"), &format!("vmlinuz-{self}."))?,
             overlayfs: entry(&root.join(modules), &format!("{self}."))?.join("kernel/fs/overlayfs"),

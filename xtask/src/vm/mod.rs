@@ -57,7 +57,7 @@ enum Check {
 impl Check {
     fn kernels(self) -> &'static [Kernel] {
         match self {
-            Self::Service | Self::Probes => &Kernel::SUPPORTED,
+            Self::Service | Self::Probes => &[Kernel::V6_1, Kernel::V6_12, Kernel::V6_18],
             Self::Formats | Self::Lockdown => &[Kernel::V6_12],
             Self::OldKernel => &[Kernel::V5_10],
         }
@@ -94,7 +94,7 @@ impl Args {
     }
 
     fn wants(&self, kernel: Kernel) -> bool {
-        self.kernel.is_empty() || self.kernel.contains(&kernel)
+        self.kernel.contains(&kernel) || (self.kernel.is_empty() && kernel != Kernel::V6_18)
     }
 }
 
