@@ -59,6 +59,14 @@ pub(super) const HIP: &[KnownLeak] = &[
         reference: "https://github.com/ROCm/ROCclr/issues/39",
     },
     KnownLeak {
+        id: "hip-graph-update-leak",
+        releases: (6, 4)..=(7, 14),
+        builds: &[],
+        leak: "a leak of kernel-argument memory for each hipGraphExecUpdate, until the graph exec is destroyed",
+        fix: "Destroy and instantiate the exec now and then. For llama.cpp, set GGML_CUDA_DISABLE_GRAPHS=1.",
+        reference: "https://github.com/ROCm/rocm-systems/issues/10713",
+    },
+    KnownLeak {
         id: "hip-mem-release-leak",
         releases: (6, 4)..=(6, 4),
         builds: &[43_482, 43_483, 60_400, 60_401],

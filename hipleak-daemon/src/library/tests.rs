@@ -143,6 +143,7 @@ fn advisories_follow_the_release_and_the_build() {
         ("hip-event-signal-leak", "7.1.52801", "7.13.0"),
         ("hip-event-signal-leak", "7.1.70100", "7.2.53211"),
         ("hip-memcpy-signal-leak", "7.2.26015", "7.2.53211"),
+        ("hip-graph-update-leak", "7.2.53211", "6.3.42134"),
         ("hip-mem-release-leak", "6.4.60401", "6.4.43484"),
         ("hip-stream-destroy-leak", "5.2.21153", "6.3.42134"),
     ] {
