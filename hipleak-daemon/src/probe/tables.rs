@@ -68,7 +68,7 @@ impl Tables {
     }
 
     /// One process's record, by [`Record::key`].
-    pub fn record(&self, key: u32) -> Option<Record> {
+    fn record(&self, key: u32) -> Option<Record> {
         let Plain(raw) = self
             .processes
             .get(&key, 0)

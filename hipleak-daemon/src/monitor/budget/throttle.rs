@@ -44,6 +44,16 @@ struct Shared {
     paused_since: Option<Instant>,
 }
 
+impl Shared {
+    fn set_paused(&mut self, paused: bool) {
+        self.paused += self
+            .paused_since
+            .map(|since| since.elapsed())
+            .unwrap_or_default();
+        self.paused_since = paused.then(Instant::now);
+    }
+}
+
 pub struct Throttle {
     target: Target,
     shared: Arc<Mutex<Shared>>,
@@ -129,7 +139,7 @@ impl Cycles {
         let mut was_failing = false;
         while needed_at.elapsed() < CALM {
             let (start, before) = (Instant::now(), self.records()?);
-            if let Err(error) = self.switch(true)? {
+            if let Err(error) = self.resume()? {
                 if !std::mem::replace(&mut was_failing, true) {
                     log::warn!("cannot count {} again: {error:#}", self.family);
                 }
@@ -147,7 +157,7 @@ impl Cycles {
                 shared.rates = (load > share || shared.rates.is_some()).then_some(rates);
             })?;
             if load > share {
-                let _ = self.switch(false)?;
+                self.pause()?;
                 // The jitter keeps the windows out of step with a periodic workload.
                 let owed = self.dearest(&before)? / share - start.elapsed().as_secs_f64();
                 thread::sleep(Duration::from_secs_f64(
@@ -159,28 +169,24 @@ impl Cycles {
         Some(())
     }
 
-    /// Puts the probes on or takes them off. Only the first can fail.
-    fn switch(&self, on: bool) -> Option<anyhow::Result<()>> {
+    /// Puts the probes back on. If that fails for any file, the pause goes on.
+    fn resume(&self) -> Option<anyhow::Result<()>> {
         let mut outcome = Ok(());
-        for file in self
-            .with(|shared| shared.files.clone())?
-            .iter()
-            .filter_map(Weak::upgrade)
-        {
-            if on {
-                outcome = outcome.and(file.resume(self.family));
-            } else {
-                file.pause(self.family);
-            }
+        for file in self.files()? {
+            outcome = outcome.and(file.resume(self.family));
         }
-        self.with(|shared| {
-            shared.paused += shared
-                .paused_since
-                .map(|since| since.elapsed())
-                .unwrap_or_default();
-            shared.paused_since = (!on || outcome.is_err()).then(Instant::now);
-            outcome
-        })
+        self.with(|shared| shared.set_paused(outcome.is_err()))?;
+        Some(outcome)
+    }
+
+    fn pause(&self) -> Option<()> {
+        self.files()?.for_each(|file| file.pause(self.family));
+        self.with(|shared| shared.set_paused(true))
+    }
+
+    fn files(&self) -> Option<impl Iterator<Item = Arc<Probed>>> {
+        let files = self.with(|shared| shared.files.clone())?;
+        Some(files.into_iter().filter_map(|file| file.upgrade()))
     }
 
     /// Compares the floors of a window's halves, which short-lived objects do not move.
