@@ -108,3 +108,14 @@ pub fn can_trace(hipleak: &Path) -> Result<()> {
     ensure!(doctor.status.success(), "`hipleak doctor` says:\n{said}");
     Ok(())
 }
+
+/// Starts this chore again as root, and tells it of the hipleak that was `built` for it.
+pub fn again_as_root(variables: &[(&str, &str)], built: Option<&Path>) -> Result<()> {
+    eprintln!("Everything is built. Loading probes needs root");
+    let mut again = as_root(std::env::current_exe()?, variables)?;
+    again.args(std::env::args_os().skip(1));
+    if let Some(hipleak) = built {
+        again.arg("--hipleak").arg(hipleak);
+    }
+    run(&mut again)
+}

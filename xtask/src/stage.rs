@@ -36,14 +36,8 @@ impl Args {
         if chore::is_root() {
             return show(&hipleak);
         }
-        eprintln!("Everything is built. Loading probes needs root");
         let release = [(Release::VARIABLE, release.version())];
-        let mut again = chore::as_root(std::env::current_exe()?, &release)?;
-        again.args(std::env::args_os().skip(1));
-        if self.hipleak.is_none() {
-            again.arg("--hipleak").arg(hipleak);
-        }
-        chore::run(&mut again)
+        chore::again_as_root(&release, self.hipleak.is_none().then_some(&hipleak))
     }
 }
 

@@ -86,13 +86,7 @@ pub fn run(args: &Args) -> Result<()> {
     if chore::is_root() {
         return measure(args, &Tracers { hipleak });
     }
-    eprintln!("Everything is built. Loading probes needs root");
-    let mut again = chore::as_root(std::env::current_exe()?, &[])?;
-    again.args(std::env::args_os().skip(1));
-    if args.hipleak.is_none() {
-        again.arg("--hipleak").arg(hipleak);
-    }
-    chore::run(&mut again)
+    chore::again_as_root(&[], args.hipleak.is_none().then_some(&hipleak))
 }
 
 fn measure(args: &Args, tracers: &Tracers) -> Result<()> {
