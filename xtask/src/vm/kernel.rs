@@ -35,22 +35,14 @@ impl Kernel {
     pub const SUPPORTED: [Self; 2] = [Self::V6_1, Self::V6_12];
 
     pub fn fetch(self) -> Result<Files> {
-        let newest = "linux-image-cloud-amd64";
-        let (suite, package, modules) = match self {
+        // The package of a suite's newest kernel is empty, and depends on the real one.
+        let newest = ("linux-image-cloud-amd64", Dependencies::All);
+        let backport = ("linux-image-6.18.15+deb13-cloud-amd64", Dependencies::None);
+        let (suite, (package, dependencies), modules) = match self {
             Self::V5_10 => (Suite::Bullseye, newest, "lib/modules"),
             Self::V6_1 => (Suite::Bookworm, newest, "lib/modules"),
             Self::V6_12 => (Suite::Trixie, newest, "usr/lib/modules"),
-            Self::V6_18 => (
-                Suite::TrixieBackports,
-                "linux-image-6.18.15+deb13-cloud-amd64",
-                "usr/lib/modules",
-            ),
-        };
-        // The package of the newest kernel is empty, and depends on the real one.
-        let dependencies = if package == newest {
-            Dependencies::All
-        } else {
-            Dependencies::None
+            Self::V6_18 => (Suite::TrixieBackports, backport, "usr/lib/modules"),
         };
         let root = unpack(suite, &[package], dependencies)?;
         Ok(Files {
