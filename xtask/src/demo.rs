@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use hipleak_daemon::snapshot::{self, State};
+use hipleak_daemon::model::{self, State};
 use hipleak_testbed::{Cgroup, Daemon, Process, Release, Rocm};
 
 use crate::setup;
@@ -108,7 +108,7 @@ fn show(hipleak: &Path, release: Release, reports: Option<&Path>) -> Result<()> 
 }
 
 /// The heart of the report: which layer leaks, and who made the objects.
-fn explain(report: &snapshot::Process) -> Result<()> {
+fn explain(report: &model::Process) -> Result<()> {
     println!("\nFrom `hipleak report {}`:", report.pid);
     if let Some(diagnosis) = &report.diagnosis {
         println!("  {}", diagnosis.reason);

@@ -11,9 +11,9 @@ use anyhow::{Context, Result, bail};
 
 use crate::chore::{self, cargo, output, workspace};
 
-const OBJECT: &str = "hipleak-daemon/src/probe/hipleak.bpf.o";
+const OBJECT: &str = "hipleak-daemon/src/collect/bpf/hipleak.bpf.o";
 /// The compiler that made [`OBJECT`]. Only the same one can be expected to reproduce it.
-const BUILT_WITH: &str = "hipleak-daemon/src/probe/hipleak.bpf.rustc";
+const BUILT_WITH: &str = "hipleak-daemon/src/collect/bpf/hipleak.bpf.rustc";
 const LINKER: &str = "bpf-linker@0.13.0";
 const TARGET: &str = "bpfel-unknown-none";
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use hipleak_daemon::catalog::Resource;
-use hipleak_daemon::snapshot::{Process, ResourceUse, State};
+use hipleak_daemon::model::{Process, ResourceUse, State};
 use hipleak_testbed::{Llama, Release, Rocm};
 
 use crate::stage::{self, SIGNAL, Stage};

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use hipleak_daemon::snapshot::State;
+use hipleak_daemon::model::State;
 use hipleak_daemon::text;
 use hipleak_testbed::{Daemon, Metrics, Namespace, Process, Release};
 

@@ -7,9 +7,10 @@ use std::path::Path;
 
 use clap::Parser;
 use hipleak_daemon::cli::backtest;
-use hipleak_daemon::export::report::{self, Format};
-use hipleak_daemon::verdict::{Detector, Sample, Sensitivity, Unit};
-use hipleak_daemon::{store, web};
+use hipleak_daemon::output::report::{self, Format};
+use hipleak_daemon::analysis::verdict::{Detector, Sample, Sensitivity, Unit};
+use hipleak_daemon::store;
+use hipleak_daemon::server;
 use hipleak_fuzz::{assert_one_line, scratch, scratch_file};
 
 #[derive(Parser)]
@@ -25,7 +26,7 @@ libfuzzer_sys::fuzz_target!(init: seed_history(), |input: &[u8]| {
         carry_on(&mut detector, 600..610);
     }
     let Backtest { args } = Backtest::parse_from([Path::new("backtest"), &path]);
-    let server = web::Server::bind((Ipv4Addr::LOCALHOST, 0).into(), Some(&path));
+    let server = server::Server::bind((Ipv4Addr::LOCALHOST, 0).into(), Some(&path));
     for error in [backtest::run(&args).err(), server.err()].iter().flatten() {
         assert_one_line(&format!("{error:#}"));
     }

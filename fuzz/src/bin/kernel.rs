@@ -1,9 +1,9 @@
 //! What the kernel and the host's files say: every input goes to every parser.
 #![no_main]
 
-use hipleak_daemon::discovery::notices::{self, Notice};
-use hipleak_daemon::host::fault::{self, Message};
-use hipleak_daemon::host::{
+use hipleak_daemon::collect::discovery::notices::{self, Notice};
+use hipleak_daemon::collect::procfs::fault::{self, Message};
+use hipleak_daemon::collect::procfs::{
     cgroup, cgroup_mount, driver, libraries, maps, process, signal_pool, usage, workload,
 };
 

@@ -9,12 +9,12 @@ use anyhow::Result;
 
 use super::status::print;
 use super::tracing;
-use crate::discovery::{Notices, inventory};
-use crate::export::columns;
-use crate::host::{Host, KernelLog};
-use crate::monitor::Options;
-use crate::probe::{Attacher, Probes, requirements};
-use crate::snapshot::LibraryStatus;
+use crate::agent::Options;
+use crate::collect::bpf::{Attacher, Probes, requirements};
+use crate::collect::discovery::{Notices, inventory};
+use crate::collect::procfs::{Host, KernelLog};
+use crate::model::LibraryStatus;
+use crate::output::columns;
 use crate::text;
 
 /// The inode of the root PID namespace, which is the same on every kernel.

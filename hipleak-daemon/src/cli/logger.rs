@@ -8,7 +8,9 @@ use std::sync::{Mutex, PoisonError};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::{export, monitor, text};
+use crate::agent;
+use crate::output;
+use crate::text;
 
 /// How much to log.
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -121,7 +123,7 @@ impl Logger {
         if self.to_journal.load(Relaxed) {
             format!("<{priority}>{message}\n")
         } else if self.timed.load(Relaxed) {
-            let time = export::time(monitor::unix_seconds());
+            let time = output::time(agent::unix_seconds());
             format!("{time} {word}: {message}\n")
         } else {
             format!("hipleak: {word}: {message}\n")

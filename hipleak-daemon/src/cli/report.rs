@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use anyhow::{Context, anyhow, bail};
 
 use super::status::{list, print};
-use crate::export::{self, report::Format};
-use crate::snapshot::{Process, Snapshot};
+use crate::model::{Process, Snapshot};
+use crate::output::{self, report::Format};
 use crate::store::{self, Unusable, socket};
 
 /// Prints the evidence about one process, live or ended
@@ -35,7 +35,7 @@ pub struct Args {
 /// Finds the process's evidence, and prints it.
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let process = find(&args.state_dir, args.pid)?;
-    print(&export::report::render(&process, args.format))
+    print(&output::report::render(&process, args.format))
 }
 
 /// The live process if the daemon has it, else the newest stored report of that pid.
@@ -73,7 +73,7 @@ fn newest_stored(dir: &Path, pid: u32) -> anyhow::Result<Option<Process>> {
         };
     };
     if process.ended.is_none() {
-        let seen = export::time(process.observed_at);
+        let seen = output::time(process.observed_at);
         let label = format!(
             "This is a stored report. The process was last seen at {seen}, and may have ended since."
         );
@@ -104,8 +104,8 @@ mod tests {
     use std::fs;
 
     use super::*;
-    use crate::export::fixtures::{self, NOW};
-    use crate::snapshot::Ending;
+    use crate::model::Ending;
+    use crate::output::fixtures::{self, NOW};
     use crate::store::Store;
     use crate::store::socket::tests::with_daemon;
 

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
 
-use crate::export;
+use crate::output;
 use crate::store::{self, socket};
 
 /// Shows the traced processes, worst first
@@ -33,7 +33,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if args.json {
         print(&(serde_json::to_string_pretty(&snapshot)? + "\n"))
     } else {
-        print(&export::status::render(&snapshot, wants_colour()))
+        print(&output::status::render(&snapshot, wants_colour()))
     }
 }
 

@@ -5,11 +5,13 @@ use std::path::PathBuf;
 use clap::builder::BoolishValueParser;
 use wildmatch::WildMatch;
 
+use crate::agent;
+use crate::agent::Selection;
+use crate::analysis::verdict::Sensitivity;
 use crate::catalog::Runtime;
-use crate::host::Host;
-use crate::monitor::Selection;
-use crate::verdict::Sensitivity;
-use crate::{discovery, monitor, probe};
+use crate::collect::bpf;
+use crate::collect::discovery;
+use crate::collect::procfs::Host;
 
 /// The kernel counts more processes than are exported, so that it knows which ones leak.
 const FEWEST_COUNTED: u32 = 1024;
@@ -123,9 +125,9 @@ impl Args {
     }
 
     /// Options for every process, with no budget.
-    pub fn options(&self) -> monitor::Options {
-        monitor::Options {
-            probes: probe::Options {
+    pub fn options(&self) -> agent::Options {
+        agent::Options {
+            probes: bpf::Options {
                 processes: FEWEST_COUNTED.max(2 * self.max_processes),
                 handles: self.max_handles,
                 ring_size: self.ring_size,

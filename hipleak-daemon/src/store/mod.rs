@@ -28,7 +28,7 @@ use serde::de::DeserializeOwned;
 use shelf::{Change, Fill, Shelf};
 use trouble::{Kind, Trouble};
 
-use crate::snapshot::Process;
+use crate::model::Process;
 
 /// Where the state folder is unless `--state-dir` says otherwise.
 pub const DEFAULT_DIR: &str = "/var/lib/hipleak";

@@ -9,7 +9,7 @@ use super::file::{self, Unusable};
 use super::folder::{Folder, Lock};
 use super::names;
 use super::trouble::{Kind, Trouble};
-use crate::snapshot::{Process, State};
+use crate::model::{Process, State};
 
 pub const MOST_REPORTS: usize = 256;
 pub const MOST_REPORT_BYTES: u64 = 32 << 20;

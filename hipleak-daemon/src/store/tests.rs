@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use super::shelf::{MOST_REPORT_BYTES, MOST_REPORTS};
 use super::*;
-use crate::export::fixtures::{self, NOW};
-use crate::snapshot::{Ending, Layer, State};
+use crate::model::{Ending, Layer, State};
+use crate::output::fixtures::{self, NOW};
 
 /// Opens a store, uses it and waits for its writes. Returns its failures.
 fn session(dir: &Path, work: impl FnOnce(&Store)) -> u64 {

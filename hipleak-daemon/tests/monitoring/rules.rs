@@ -55,7 +55,7 @@ fn the_rules_and_the_dashboard_name_only_metrics_that_exist() {
         let metrics = words.filter(|word| word.starts_with("hipleak_"));
         metrics.map(str::to_owned).collect()
     };
-    let exported = metrics_in("hipleak-daemon/src/export/golden/metrics.txt");
+    let exported = metrics_in("hipleak-daemon/src/output/golden/metrics.txt");
     for path in ["dashboards/alerts.yml", "dashboards/hipleak.json"] {
         let used = metrics_in(path);
         assert!(!used.is_empty());

@@ -224,7 +224,7 @@ fn mistakes_with_certificates_are_named() {
         (names("a@b.test"), "`a@b.test` are not supported"),
     ] {
         let config = configure(&certificates, &tls, "");
-        let bound = hipleak_daemon::web::Server::bind(([127, 0, 0, 1], 0).into(), Some(&config));
+        let bound = hipleak_daemon::server::Server::bind(([127, 0, 0, 1], 0).into(), Some(&config));
         let error = format!("{:#}", bound.unwrap_err());
         assert!(error.contains(cause), "{tls}: {error}");
     }

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use hipleak_daemon::catalog::Resource;
-use hipleak_daemon::snapshot::{self, Layer, Site, State};
+use hipleak_daemon::model::{self, Layer, Site, State};
 use hipleak_daemon::store::{self, Store};
 use hipleak_testbed::{Daemon, Namespace, Process, Puppet, Release, Rocm, wait_for_within};
 
@@ -13,7 +13,7 @@ use crate::support::*;
 /// The report of a process that grows, once it is a minute old.
 ///
 /// On a busy machine a workload falls behind, so it must also have outgrown its start-up pools.
-fn report_after_a_minute(daemon: &Daemon, pid: u32) -> snapshot::Process {
+fn report_after_a_minute(daemon: &Daemon, pid: u32) -> model::Process {
     wait_for_within(2 * time_for_a_verdict(), "a minute of growth", || {
         let report = report(daemon, pid)?;
         let age = report.observed_at - report.started_at;
@@ -22,7 +22,7 @@ fn report_after_a_minute(daemon: &Daemon, pid: u32) -> snapshot::Process {
     })
 }
 
-fn signal_sites(report: &snapshot::Process) -> &[Site] {
+fn signal_sites(report: &model::Process) -> &[Site] {
     let mut resources = report.resources.iter();
     let signals = resources.find(|used| used.resource == Resource::HsaSignal);
     &signals.expect("signals were used").sites
@@ -37,7 +37,7 @@ fn has_chain(site: &Site, chain: &[&str]) -> bool {
 }
 
 #[track_caller]
-fn assert_blames(report: &snapshot::Process, chain: &[&str]) {
+fn assert_blames(report: &model::Process, chain: &[&str]) {
     let sites = signal_sites(report);
     let blamed = sites.iter().filter(|site| has_chain(site, chain));
     let share: f64 = blamed.map(|site| site.share).sum();
@@ -51,7 +51,7 @@ fn assert_blames(report: &snapshot::Process, chain: &[&str]) {
     assert!(has_chain(&sites[0], chain), "{sites:#?}");
 }
 
-fn layer(report: &snapshot::Process) -> Option<Layer> {
+fn layer(report: &model::Process) -> Option<Layer> {
     report.diagnosis.as_ref().map(|diagnosis| diagnosis.layer)
 }
 

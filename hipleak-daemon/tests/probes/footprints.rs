@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use hipleak_daemon::snapshot::{self, Fault, Layer, Limit, State};
+use hipleak_daemon::model::{self, Fault, Layer, Limit, State};
 use hipleak_testbed::{Daemon, Process, Puppet, Rocm, wait_for, wait_for_within};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
@@ -129,7 +129,7 @@ fn forecast(
     limit: Limit,
     rate: u64,
     grow: impl Fn(),
-) -> (snapshot::Process, u64) {
+) -> (model::Process, u64) {
     let labels = [("pid", &*pid.to_string()), ("limit", limit.name())];
     let (report, headroom) = wait_for_within(time_for_a_verdict(), limit.name(), || {
         grow();
@@ -146,7 +146,7 @@ fn forecast(
 }
 
 #[track_caller]
-fn assert_diagnosis(report: &snapshot::Process, layer: Layer, words: &str) {
+fn assert_diagnosis(report: &model::Process, layer: Layer, words: &str) {
     let found = report.diagnosis.as_ref().unwrap();
     assert!(
         found.layer == layer && found.reason.contains(words),

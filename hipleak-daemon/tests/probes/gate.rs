@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::ptr::{null, null_mut};
 
-use hipleak_daemon::snapshot::{self, Layer, State};
+use hipleak_daemon::model::{self, Layer, State};
 use hipleak_testbed::{Process, Release, Rocm, wait_until};
 
 use crate::support::*;
@@ -46,7 +46,7 @@ fn the_stream_leak_of_hip_5_2_fails_the_gate_in_libraries_found_as_they_are_mapp
     let said = assert_ends(&mut run, 3, "hsa_signal is leaking");
     assert!(said.contains("stream_churn → hipStreamCreate"));
 
-    let report: snapshot::Process = serde_json::from_slice(&fs::read(file).unwrap()).unwrap();
+    let report: model::Process = serde_json::from_slice(&fs::read(file).unwrap()).unwrap();
     assert_eq!(report.diagnosis.unwrap().layer, Layer::Runtime);
     let leaking = report
         .resources
@@ -74,7 +74,7 @@ fn a_healthy_loop_is_clean_beside_a_stranger_that_leaks_in_the_same_library() {
     run.args(through_env(&rocm, "workload")).args(healthy);
     assert_ends(&mut run, 0, "clean: no count kept rising in 1 process over");
 
-    let report: snapshot::Process = serde_json::from_slice(&fs::read(file).unwrap()).unwrap();
+    let report: model::Process = serde_json::from_slice(&fs::read(file).unwrap()).unwrap();
     assert!(!report.late, "LD_LIBRARY_PATH was not probed beforehand");
     assert!(report.ended.is_some());
     let most_calls = report.resources.iter().map(|used| used.acquired).max();

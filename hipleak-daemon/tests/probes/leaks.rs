@@ -1,6 +1,6 @@
 //! Leaks of objects that a count of signals would miss, in the daemon. `gate.rs` has more kinds.
 
-use hipleak_daemon::snapshot::{self, Accuracy, Layer, ResourceUse, State};
+use hipleak_daemon::model::{self, Accuracy, Layer, ResourceUse, State};
 use hipleak_testbed::{Daemon, Pocl, Process, Rocm, wait_for_within};
 
 use crate::support::*;
@@ -13,7 +13,7 @@ fn enqueue(pocl: &Pocl, args: [&str; 3]) -> Process {
     program
 }
 
-fn used<'a>(report: &'a snapshot::Process, resource: &str) -> Option<&'a ResourceUse> {
+fn used<'a>(report: &'a model::Process, resource: &str) -> Option<&'a ResourceUse> {
     report
         .resources
         .iter()
@@ -28,7 +28,7 @@ fn blamed(
     resource: &str,
     state: State,
     caller: &str,
-) -> snapshot::Process {
+) -> model::Process {
     let (pid, what) = (process.pid(), format!("{resource} to be {}", state.name()));
     daemon.wait_for_within(time_for_a_verdict(), &what, |metrics| {
         (metrics.of("hipleak_leak_state", pid, resource)? >= state as u64).then_some(())

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use hipleak_daemon::snapshot;
+use hipleak_daemon::model;
 use hipleak_testbed::{Daemon, DaemonBuilder, Metrics, Namespace, Process, Puppet, Rocm, patience};
 
 pub const HIPLEAK: &str = env!("CARGO_BIN_EXE_hipleak");
@@ -65,10 +65,10 @@ pub fn wait_until_probed(daemon: &Daemon, process: &Process, library: impl AsRef
     let path = library.to_str().unwrap();
     daemon.wait_until(&format!("probes on {path}"), |_| {
         let status = serde_json::from_str(&daemon.status(&["--json"]));
-        let status: snapshot::Snapshot = status.unwrap();
+        let status: model::Snapshot = status.unwrap();
         let mut libraries = status.daemon.libraries.iter();
         libraries.any(|known| {
-            known.path.starts_with(path) && known.status == snapshot::LibraryStatus::Attached
+            known.path.starts_with(path) && known.status == model::LibraryStatus::Attached
         }) && has_breakpoints(process, library)
     });
 }
@@ -108,7 +108,7 @@ pub fn accuracy(metrics: &Metrics, pid: u32) -> &str {
 }
 
 /// A process's report, once there is one.
-pub fn report(daemon: &Daemon, pid: u32) -> Option<snapshot::Process> {
+pub fn report(daemon: &Daemon, pid: u32) -> Option<model::Process> {
     Some(serde_json::from_value(daemon.report(pid).ok()?).unwrap())
 }
 

@@ -14,8 +14,8 @@ use anyhow::{Context, bail};
 use serde::Serialize;
 
 use self::replay::{Judged, Skipped};
+use crate::analysis::verdict::{Sensitivity, Unit};
 use crate::text::printable;
-use crate::verdict::{Sensitivity, Unit};
 
 /// The options of `hipleak backtest`.
 #[derive(Debug, clap::Args)]

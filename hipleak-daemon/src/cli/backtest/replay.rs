@@ -6,9 +6,9 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::reply::{Labels, Series};
+use crate::analysis::verdict::{Detector, Sample, Sensitivity, Unit, is_usable};
 use crate::catalog::Resource;
-use crate::snapshot::{Point, State};
-use crate::verdict::{Detector, Sample, Sensitivity, Unit, is_usable};
+use crate::model::{Point, State};
 
 /// Times in Unix seconds. The present in milliseconds lies far beyond.
 const UNIX_SECONDS: Range<f64> = 0.0..1e11;

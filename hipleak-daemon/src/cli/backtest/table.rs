@@ -6,8 +6,8 @@ use std::iter;
 use super::Outcome;
 use super::replay::Judged;
 use super::reply::Labels;
-use crate::export::columns::{clip, padding, width};
-use crate::export::time;
+use crate::output::columns::{clip, padding, width};
+use crate::output::time;
 use crate::text::{count, printable};
 
 /// The labels that have a column of their own.

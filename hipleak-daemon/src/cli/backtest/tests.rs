@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::reply::{MOST_LABEL_BYTES, MOST_SERIES};
 use super::{Args, Outcome, backtest, table};
-use crate::export::columns::width;
-use crate::snapshot::State;
-use crate::verdict::{Sensitivity, Unit};
+use crate::analysis::verdict::{Sensitivity, Unit};
+use crate::model::State;
+use crate::output::columns::width;
 
 const START: u64 = 1_790_000_000;
 const OBJECTS: &str = "hipleak_outstanding_objects";

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::agent;
+use crate::analysis::verdict::Unit;
+use crate::analysis::verdict::gate::{Recording, SHORTEST_RUN};
 use crate::catalog::Resource;
-use crate::monitor;
-use crate::snapshot::{Process, ResourceUse, State};
-use crate::verdict::Unit;
-use crate::verdict::gate::{Recording, SHORTEST_RUN};
+use crate::model::{Process, ResourceUse, State};
 
 /// A leak's evidence is from the last sample with this much of the peak, since teardown destroys it.
 const NEAR_PEAK: f64 = 0.95;
@@ -91,7 +91,7 @@ impl Case {
             forecasts: Vec::new(),
             ..self.latest
         };
-        monitor::conclude(&mut process, |_| true);
+        agent::conclude(&mut process, |_| true);
         process
     }
 

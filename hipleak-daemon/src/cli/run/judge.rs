@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use super::case::Case;
 use super::ruling::{Outcome, Ruling};
-use crate::monitor::Round;
-use crate::snapshot::{Daemon, Library, LibraryStatus, Loss, Process, State};
+use crate::agent::Round;
+use crate::analysis::verdict::gate::SHORTEST_RUN;
+use crate::model::{Daemon, Library, LibraryStatus, Loss, Process, State};
 use crate::text;
-use crate::verdict::gate::SHORTEST_RUN;
 
 #[derive(Default)]
 pub struct Judge {

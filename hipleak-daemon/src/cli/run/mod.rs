@@ -21,8 +21,8 @@ use self::judge::Judge;
 use self::ruling::Outcome;
 use super::signals::Signals;
 use super::{descriptors, tracing};
-use crate::export::report::{self, Format};
-use crate::monitor::Monitor;
+use crate::agent::Monitor;
+use crate::output::report::{self, Format};
 
 const INTERVAL: Duration = Duration::from_millis(100);
 

@@ -4,9 +4,10 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
-use crate::export::report;
-use crate::snapshot::{Layer, Process, State};
-use crate::{monitor, text};
+use crate::agent;
+use crate::model::{Layer, Process, State};
+use crate::output::report;
+use crate::text;
 
 /// The result of a run. Its number is the exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +51,7 @@ impl Ruling {
                 .first()
                 .and_then(|program| Path::new(program).file_name())
                 .unwrap_or_default();
-            let now = monitor::unix_seconds();
+            let now = agent::unix_seconds();
             Process {
                 pid,
                 comm: text::printable(name.as_encoded_bytes()),

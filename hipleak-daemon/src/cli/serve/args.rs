@@ -4,17 +4,18 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::agent::{self, Filter, Selection};
+use crate::analysis::verdict::Sensitivity;
 use crate::cli::logger::Verbosity;
 use crate::cli::tracing::{self, patterns};
-use crate::monitor::{self, Filter, Selection};
-use crate::verdict::Sensitivity;
-use crate::{store, web};
+use crate::server;
+use crate::store;
 
 /// Watches every GPU process, and serves Prometheus metrics
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Where to serve /metrics, /health and the summary page; :10477 is every interface
-    #[arg(long = "web.listen-address", env = "HIPLEAK_WEB_LISTEN_ADDRESS", value_name = "ADDRESS", default_value = "127.0.0.1:10477", value_parser = web::parse_listen_address)]
+    #[arg(long = "web.listen-address", env = "HIPLEAK_WEB_LISTEN_ADDRESS", value_name = "ADDRESS", default_value = "127.0.0.1:10477", value_parser = server::parse_listen_address)]
     pub listen_address: SocketAddr,
 
     /// TLS and passwords for that port, in the format of Prometheus's exporter toolkit
@@ -107,12 +108,12 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn options(&self) -> monitor::Options {
+    pub fn options(&self) -> agent::Options {
         let filter = |include, exclude| Filter {
             include: patterns(include),
             exclude: patterns(exclude),
         };
-        monitor::Options {
+        agent::Options {
             selection: Selection {
                 names: filter(&self.include_process, &self.exclude_process),
                 cgroups: filter(&self.include_cgroup, &self.exclude_cgroup),

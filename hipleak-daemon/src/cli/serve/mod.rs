@@ -16,11 +16,11 @@ use sd_notify::NotifyState;
 use self::readers::Readers;
 use super::signals::Signals;
 use super::{descriptors, logger, tracing};
-use crate::evidence::Evidence;
-use crate::monitor::Monitor;
-use crate::snapshot::{Snapshot, State};
+use crate::agent::Monitor;
+use crate::agent::evidence::Evidence;
+use crate::model::{Snapshot, State};
+use crate::server::Server;
 use crate::store::{self, Store};
-use crate::web::Server;
 
 /// How often freed memory goes back to the kernel.
 const TRIM_EVERY: Duration = Duration::from_secs(30);

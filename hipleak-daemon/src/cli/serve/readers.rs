@@ -6,9 +6,9 @@ use std::thread::JoinHandle;
 use anyhow::{Context, Result};
 use tokio::sync::oneshot;
 
-use crate::snapshot::Latest;
+use crate::model::Latest;
+use crate::server::Server;
 use crate::store::socket;
-use crate::web::Server;
 
 /// Dropping it closes the port and removes the socket.
 pub struct Readers(Option<(oneshot::Sender<()>, JoinHandle<()>)>);

@@ -9,7 +9,7 @@ use rustix::net::SocketAddrUnix;
 use serde::de::DeserializeOwned;
 
 use super::{Header, Request, unconnected};
-use crate::snapshot::Snapshot;
+use crate::model::Snapshot;
 use crate::store::folder::Folder;
 use crate::store::{file, how_to_get_access, names};
 use crate::text;

@@ -4,7 +4,7 @@ use std::fs::{File, OpenOptions};
 use std::io::Write;
 use std::os::unix::fs::FileExt;
 
-use hipleak_daemon::snapshot::{LibraryStatus, Snapshot};
+use hipleak_daemon::model::{LibraryStatus, Snapshot};
 use hipleak_testbed::{wait_for, wait_until};
 
 use super::*;

@@ -1,0 +1,61 @@
+//! Logs one line when a verdict changes.
+
+use std::collections::HashMap;
+
+use crate::catalog::Resource;
+use crate::model::{Accuracy, Process, State};
+use crate::output::workload_name;
+use crate::text;
+
+/// The states that were last logged, where they were not stable.
+#[derive(Default)]
+pub struct Journal(HashMap<(u32, Resource), State>);
+
+impl Journal {
+    /// Logs the changes. Returns whether a leak began or ended.
+    pub fn follow(&mut self, processes: &[Process]) -> bool {
+        let mut changed = false;
+        for (process, used) in processes
+            .iter()
+            .flat_map(|process| process.resources.iter().map(move |used| (process, used)))
+        {
+            let (pid, resource) = (process.pid, used.resource);
+            let before = match used.state {
+                State::Stable => self.0.remove(&(pid, resource)),
+                state => self.0.insert((pid, resource), state),
+            };
+            let before = before.unwrap_or_default();
+            if before == used.state {
+                continue;
+            }
+            let who = format!(
+                "{}, pid {pid},",
+                workload_name(&process.comm, &process.workload)
+            );
+            let bound = if used.accuracy == Accuracy::LowerBound {
+                "at least "
+            } else {
+                ""
+            };
+            let evidence = format!(
+                "{resource}: {bound}{} outstanding. {}",
+                text::count(used.outstanding as f64),
+                used.reason
+            );
+            match (before, used.state) {
+                (_, State::Leaking) => log::warn!(
+                    "{who} is leaking {evidence} `hipleak report {pid}` names the caller"
+                ),
+                (State::Leaking, _) => log::info!("{who} no longer leaks {evidence}"),
+                // Every warm-up grows for a while.
+                (_, state) => log::debug!("{who} is {} in {evidence}", state.name()),
+            }
+            changed |= before.max(used.state) == State::Leaking;
+        }
+        changed
+    }
+
+    pub fn forget(&mut self, pid: u32) {
+        self.0.retain(|&(of, _), _| of != pid);
+    }
+}

@@ -1,0 +1,179 @@
+//! Pairs sampled acquires with their releases, which gives the ages and call sites of the objects
+//! that survive. Pure and bounded; the counts themselves never depend on it.
+
+mod book;
+mod summary;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use hipleak_common::{Object, Sample};
+pub use summary::Summary;
+
+use self::book::{Book, Entry, Origin};
+use crate::catalog::Resource;
+use crate::model::Frame;
+
+/// How long an object must live, in seconds, before its stack is worth unwinding.
+const SURVIVAL: f64 = 1.0;
+/// The most stacks that wait for that: about 3 MiB.
+const MOST_WAITING: usize = 512;
+/// The entries of all books together, which each book has an equal part of, within bounds.
+const ENTRIES_IN_ALL: usize = 1 << 16;
+const SMALLEST_BOOK: usize = 32;
+const LARGEST_BOOK: usize = 1024;
+
+/// Names one sample for as long as it is in the ledger, even if its handle is reused.
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket {
+    /// The sampled acquire.
+    pub sample: Sample,
+}
+
+/// What the kernel's counter says about a book's objects.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Truth {
+    /// How many are outstanding.
+    pub outstanding: u64,
+    /// How many bulk releases there have been.
+    pub epoch: u32,
+    /// How many releases the ledger was never told of.
+    pub lost_releases: u32,
+}
+
+/// The sampled objects of all processes. `S` is a stack that has yet to be unwound.
+pub struct Ledger<S> {
+    books: HashMap<(u32, u16), Book<S>>,
+    /// Entries with a stack, oldest first. Some have been released since.
+    waiting: VecDeque<Ticket>,
+    random: fastrand::Rng,
+    dropped_stacks: u64,
+}
+
+impl<S> Ledger<S> {
+    /// An empty ledger that thins its books with `random`.
+    pub fn new(random: fastrand::Rng) -> Self {
+        Self {
+            books: HashMap::new(),
+            waiting: VecDeque::new(),
+            random,
+            dropped_stacks: 0,
+        }
+    }
+
+    /// Enters a sampled object.
+    pub fn acquired(&mut self, sample: Sample, stack: Option<S>) {
+        if stack.is_some() {
+            self.make_room_for_stack();
+            self.waiting.push_back(Ticket { sample });
+        }
+        let capacity = (ENTRIES_IN_ALL / (self.books.len() + 1)).clamp(SMALLEST_BOOK, LARGEST_BOOK);
+        let book = self
+            .books
+            .entry(key(sample.object))
+            .or_insert_with(|| Book::new(sample.object.epoch));
+        book.enter_epoch(sample.object.epoch);
+        if book.entries.len() >= capacity {
+            book.thin(&mut self.random);
+        }
+        let origin = stack.map_or(Origin::Unknown, |stack| Origin::Waiting(Box::new(stack)));
+        book.entries.insert(
+            sample.object.handle,
+            Entry {
+                at: sample.at,
+                size: sample.size,
+                weight: sample.weight.into(),
+                origin,
+            },
+        );
+    }
+
+    /// Strikes an object out, if it was sampled.
+    pub fn released(&mut self, object: Object) {
+        if let Some(book) = self.books.get_mut(&key(object)) {
+            book.entries.remove(&object.handle);
+        }
+    }
+
+    /// Takes the stack of the next object that has survived until `now`, in seconds of the
+    /// samples' clock. With many waiting, it takes one that is younger.
+    pub fn next_survivor(&mut self, now: f64) -> Option<(Ticket, S)> {
+        while let Some(&ticket) = self.waiting.front() {
+            let is_due = now - seconds(ticket.sample.at) >= SURVIVAL
+                || self.waiting.len() > MOST_WAITING / 2;
+            if !is_due {
+                return None;
+            }
+            self.waiting.pop_front();
+            if let Some(stack) = self
+                .entry(ticket)
+                .and_then(|entry| entry.origin.take_stack(Origin::Unwinding))
+            {
+                return Some((ticket, stack));
+            }
+        }
+        None
+    }
+
+    /// Notes where a survivor was made; `None` if its stack could not be unwound.
+    pub fn unwound(&mut self, ticket: Ticket, frames: Option<Arc<[Frame]>>) {
+        if let Some(entry) = self.entry(ticket) {
+            entry.origin = frames.map_or(Origin::Unknown, Origin::Known);
+        }
+    }
+
+    /// Squares a book with the kernel's counter, and sums it up. `None` if it has no samples.
+    pub fn review(
+        &mut self,
+        serial: u32,
+        resource: Resource,
+        truth: Truth,
+        now: f64,
+    ) -> Option<Summary> {
+        let book = self.books.get_mut(&(serial, resource as u16))?;
+        book.reconcile(truth, now);
+        Summary::of(book, resource, now)
+    }
+
+    /// Drops the books of processes whose serial is not `live`.
+    pub fn retain(&mut self, live: impl Fn(u32) -> bool) {
+        self.books.retain(|&(serial, _), _| live(serial));
+        self.books.shrink_to(2 * self.books.len());
+    }
+
+    /// How many stacks were dropped because too many waited.
+    pub fn dropped_stacks(&self) -> u64 {
+        self.dropped_stacks
+    }
+
+    fn make_room_for_stack(&mut self) {
+        if self.waiting.len() >= MOST_WAITING
+            && let Some(oldest) = self.waiting.pop_front()
+            && self
+                .entry(oldest)
+                .and_then(|entry| entry.origin.take_stack(Origin::Unknown))
+                .is_some()
+        {
+            self.dropped_stacks += 1;
+        }
+    }
+
+    fn entry(&mut self, Ticket { sample }: Ticket) -> Option<&mut Entry<S>> {
+        let entry = self
+            .books
+            .get_mut(&key(sample.object))?
+            .entries
+            .get_mut(&sample.object.handle)?;
+        (entry.at == sample.at).then_some(entry)
+    }
+}
+
+fn key(object: Object) -> (u32, u16) {
+    (object.serial, object.resource)
+}
+
+fn seconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e9
+}

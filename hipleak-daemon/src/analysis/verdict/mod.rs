@@ -1,0 +1,84 @@
+//! Judges a history. Pure: it has no clock, and its memory per series is bounded.
+//!
+//! Everything rests on the *floor*, the lowest value since some moment: what was there then and
+//! has not been given back. `docs/verdict.md` explains the rules.
+//!
+//! - [`Trend`] says how fast the floor of any figure rises, for [`time_to_exhaustion`].
+//! - [`Detector`] adds the verdict: `rule` calls a leak, and `leak` decides when it is over.
+//! - [`gate`] judges a short run once it has ended.
+
+mod detector;
+mod floor;
+pub mod gate;
+mod history;
+mod leak;
+mod rise;
+mod rule;
+mod trend;
+
+pub use detector::{Detector, Sample};
+pub use rule::Sensitivity;
+use serde::{Deserialize, Serialize};
+pub use trend::{Growth, Trend, time_to_exhaustion};
+
+use crate::model::State;
+use crate::text;
+
+const MINUTE: f64 = 60.0;
+const HOUR: f64 = 60.0 * MINUTE;
+const DAY: f64 = 24.0 * HOUR;
+
+/// What a series counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Unit {
+    /// Outstanding objects
+    Objects,
+    /// Their size
+    Bytes,
+}
+
+impl Unit {
+    /// Its name in tables.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Objects => "objects",
+            Self::Bytes => "bytes",
+        }
+    }
+
+    /// An amount for people: `4,300 objects` or `1.5 GiB`.
+    pub fn amount(self, value: f64) -> String {
+        match self {
+            Self::Objects => format!("{} objects", text::count(value)),
+            Self::Bytes => text::bytes(value),
+        }
+    }
+
+    /// A rate for people: `4,300/s` or `25.6 MiB/min`.
+    pub fn rate(self, per_second: f64) -> String {
+        match self {
+            Self::Objects => text::rate(per_second, text::count),
+            Self::Bytes => text::rate(per_second, text::bytes),
+        }
+    }
+}
+
+/// What a history amounts to.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    /// Stable, growing or leaking.
+    pub state: State,
+    /// How fast the floor rises; zero where it does not.
+    pub growth_per_second: f64,
+    /// Why, in one sentence.
+    pub reason: String,
+}
+
+/// Whether a number can be a time or a level. Sums of such numbers stay finite.
+pub fn is_usable(number: f64) -> bool {
+    number.abs() < 1e20
+}
+
+#[cfg(test)]
+mod tests;

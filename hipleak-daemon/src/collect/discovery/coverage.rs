@@ -1,0 +1,94 @@
+//! What discovery tells the monitor.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use super::{Content, Probed};
+use crate::catalog::{Resource, Runtime};
+use crate::model::{Library, LibraryStatus, RuntimeInfo};
+
+/// What is probed, and who maps it.
+#[derive(Default)]
+pub struct Coverage {
+    /// Whether the processes that ran at the start have been seen.
+    pub complete: bool,
+    /// The runtime libraries.
+    pub libraries: Vec<Library>,
+    /// The attached files.
+    pub probed: Vec<(Content, Weak<Probed>)>,
+    /// The processes that map a runtime, by pid.
+    pub users: BTreeMap<u32, User>,
+    /// Attempts to inspect or attach to a library that failed.
+    pub failures: u64,
+    /// Notices from the kernel that were lost.
+    pub lost_notices: u64,
+}
+
+/// A process that maps a runtime.
+#[derive(Clone)]
+pub struct User {
+    /// Changes with an exec or a reused pid.
+    pub incarnation: u64,
+    /// When the process started, in clock ticks.
+    pub start_ticks: u64,
+    /// Its runtime libraries.
+    pub libraries: Vec<Mapped>,
+}
+
+impl User {
+    /// Its copies of one runtime.
+    pub fn of(&self, runtime: Runtime) -> impl Iterator<Item = &Mapped> {
+        self.libraries
+            .iter()
+            .filter(move |mapped| mapped.facts.info.runtime == runtime)
+    }
+
+    /// Whether it maps this file.
+    pub fn maps(&self, content: Content) -> bool {
+        self.libraries
+            .iter()
+            .any(|mapped| mapped.facts.content == Some(content))
+    }
+}
+
+/// One process's use of one library.
+#[derive(Clone)]
+pub struct Mapped {
+    /// The library.
+    pub facts: Arc<Facts>,
+    /// Whether the process may have called it before the probes were in place.
+    pub late: bool,
+    /// Whether the process was seen to map it, so that it can have made few calls unseen.
+    pub witnessed: bool,
+}
+
+/// What is known of one library file.
+#[derive(Clone, Debug)]
+pub struct Facts {
+    /// What it is.
+    pub info: RuntimeInfo,
+    /// The file behind it, once it has been opened.
+    pub content: Option<Content>,
+    /// Whether it is probed.
+    pub status: LibraryStatus,
+    /// Why it is not.
+    pub reason: Option<String>,
+    /// Resources that cannot be counted, and why.
+    pub disabled: BTreeMap<Resource, String>,
+    /// The catalog's entry points that it does not export.
+    pub missing: Vec<&'static str>,
+}
+
+impl Facts {
+    pub(super) fn describe(&self, processes: u64) -> Library {
+        Library {
+            runtime: self.info.runtime,
+            version: self.info.version.clone(),
+            path: self.info.path.clone(),
+            status: self.status,
+            reason: self.reason.clone(),
+            processes,
+            disabled: self.disabled.clone(),
+        }
+    }
+}

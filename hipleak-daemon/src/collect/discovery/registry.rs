@@ -1,0 +1,253 @@
+//! The libraries that are known, and the processes that map them. Nothing here blocks.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::probed::{Content, FileId, Opened};
+use super::{Coverage, Facts, Mapped, Probed, User};
+use crate::catalog::Runtime;
+use crate::collect::procfs::Mapping;
+use crate::model::LibraryStatus;
+
+/// A library that takes longer to open or to probe is reported as failed, until it succeeds.
+pub const PATIENCE: Duration = Duration::from_secs(5);
+/// How long after a failure a library is tried again.
+const RETRY_AFTER: Duration = Duration::from_mins(1);
+
+/// A runtime library file.
+pub struct Library {
+    pub facts: Arc<Facts>,
+    pub probed: Option<Arc<Probed>>,
+    /// Since when every call has been counted.
+    pub covered_since: Option<Instant>,
+    /// When the attempt to probe it that is under way began.
+    pub attaching_since: Option<Instant>,
+    pub failed_at: Option<Instant>,
+    /// Whether it stays probed while no process maps it.
+    pub pinned: bool,
+}
+
+impl Library {
+    /// Whether it is too soon to say if it can be probed.
+    fn is_undecided(&self) -> bool {
+        self.probed.is_none()
+            && self.failed_at.is_none()
+            && self
+                .attaching_since
+                .is_some_and(|since| since.elapsed() < PATIENCE)
+    }
+
+    /// Whether to probe it through a process that maps it on one of `mounts`.
+    ///
+    /// A probe keeps its mount busy, so it moves on when that mount's last process has gone.
+    pub fn wants_attaching(&self, mut mounts: impl Iterator<Item = u64>) -> bool {
+        let may_try = self.attaching_since.is_none()
+            && self.failed_at.is_none_or(|at| at.elapsed() > RETRY_AFTER);
+        may_try
+            && self.probed.as_ref().is_none_or(|probed| {
+                !self.pinned && !mounts.any(|mount| mount == probed.opened.mount)
+            })
+    }
+}
+
+/// A process that maps a runtime, or a file that is named like one.
+#[derive(Clone)]
+pub struct Process {
+    pub incarnation: u64,
+    pub start_ticks: u64,
+    pub uses: Vec<Use>,
+    /// Whether it is new, or has lost a thread, since it was last seen alive.
+    pub may_have_ended: bool,
+}
+
+/// One file that a process maps.
+#[derive(Clone)]
+pub struct Use {
+    pub mapping: Mapping,
+    /// A time before the process mapped it, where that was witnessed.
+    pub mapped_after: Option<Instant>,
+    pub target: Target,
+}
+
+impl Use {
+    pub fn is_settled(&self) -> bool {
+        !matches!(self.target, Target::Opening(..))
+    }
+}
+
+/// What a mapped file has turned out to be.
+#[derive(Clone)]
+pub enum Target {
+    /// It is named like a runtime, and its file system has yet to answer.
+    Opening(Runtime, Instant),
+    Library {
+        id: FileId,
+        mount: u64,
+    },
+    Excluded(Arc<Facts>),
+    /// It could not be read when it was last tried.
+    Unreadable(Arc<Facts>, Instant),
+}
+
+#[derive(Default)]
+pub struct Registry {
+    pub libraries: HashMap<FileId, Library>,
+    pub processes: BTreeMap<u32, Process>,
+    pub failures: u64,
+    incarnations: u64,
+}
+
+impl Registry {
+    /// The entry of a process, made anew if the pid has been reused.
+    pub fn process(&mut self, pid: u32, start_ticks: u64) -> &mut Process {
+        if self
+            .processes
+            .get(&pid)
+            .is_some_and(|process| process.start_ticks != start_ticks)
+        {
+            self.processes.remove(&pid);
+        }
+        self.processes.entry(pid).or_insert_with(|| {
+            self.incarnations += 1;
+            Process {
+                incarnation: self.incarnations,
+                start_ticks,
+                uses: Vec::new(),
+                may_have_ended: true,
+            }
+        })
+    }
+
+    /// The entry of a library, made if need be.
+    pub fn library(&mut self, opened: &Opened) -> &mut Library {
+        self.libraries.entry(opened.id).or_insert_with(|| Library {
+            facts: Arc::new(unanswered(opened.runtime, &opened.path)),
+            probed: None,
+            covered_since: None,
+            attaching_since: None,
+            failed_at: None,
+            pinned: false,
+        })
+    }
+
+    /// The library that has been probed longest among those backed by one file.
+    pub fn twin(&self, content: Content) -> Option<(FileId, Instant)> {
+        let twins = self
+            .libraries
+            .iter()
+            .filter(|(_, library)| library.facts.content == Some(content));
+        twins
+            .filter_map(|(&id, library)| Some((id, library.covered_since?)))
+            .min_by_key(|&(_, since)| since)
+    }
+
+    /// For each library in use: its processes, their mappings of it, and those mappings' mounts.
+    pub fn users(&self) -> HashMap<FileId, Vec<(u32, &Use, u64)>> {
+        let mut users: HashMap<_, Vec<_>> = HashMap::new();
+        for (&pid, process) in &self.processes {
+            for used in &process.uses {
+                if let Target::Library { id, mount } = used.target {
+                    users.entry(id).or_default().push((pid, used, mount));
+                }
+            }
+        }
+        users
+    }
+
+    /// The unreadable files that are due another try, each with its process's pid and start.
+    pub fn take_retries(&mut self) -> Vec<(u32, u64, Use)> {
+        let mut due = Vec::new();
+        for (&pid, process) in &mut self.processes {
+            for used in &mut process.uses {
+                if let Target::Unreadable(_, tried_at) = &mut used.target
+                    && tried_at.elapsed() > RETRY_AFTER
+                {
+                    *tried_at = Instant::now();
+                    due.push((pid, process.start_ticks, used.clone()));
+                }
+            }
+        }
+        due
+    }
+
+    pub fn coverage(&self) -> Coverage {
+        let decided = self
+            .libraries
+            .values()
+            .filter(|library| !library.is_undecided());
+        let key = |facts: &Facts| (facts.info.path.clone(), facts.status, facts.content);
+        let mut libraries: BTreeMap<_, _> = decided
+            .map(|library| (key(&library.facts), library.facts.describe(0)))
+            .collect();
+        let mut users = BTreeMap::new();
+        for (&pid, process) in &self.processes {
+            let mapped: Vec<_> = process
+                .uses
+                .iter()
+                .filter_map(|used| self.mapped(used))
+                .collect();
+            for Mapped { facts, .. } in &mapped {
+                libraries
+                    .entry(key(facts))
+                    .or_insert_with(|| facts.describe(0))
+                    .processes += 1;
+            }
+            if !mapped.is_empty() {
+                users.insert(
+                    pid,
+                    User {
+                        incarnation: process.incarnation,
+                        start_ticks: process.start_ticks,
+                        libraries: mapped,
+                    },
+                );
+            }
+        }
+        Coverage {
+            libraries: libraries.into_values().collect(),
+            probed: self
+                .libraries
+                .values()
+                .filter_map(|library| library.probed.as_ref())
+                .map(|probed| (probed.content(), Arc::downgrade(probed)))
+                .collect(),
+            users,
+            failures: self.failures,
+            ..Coverage::default()
+        }
+    }
+
+    fn mapped(&self, used: &Use) -> Option<Mapped> {
+        let (facts, covered_since) = match &used.target {
+            Target::Opening(_, since) if since.elapsed() < PATIENCE => return None,
+            Target::Opening(runtime, _) => {
+                (Arc::new(unanswered(*runtime, &used.mapping.path)), None)
+            }
+            Target::Excluded(facts) | Target::Unreadable(facts, _) => (Arc::clone(facts), None),
+            Target::Library { id, .. } => {
+                let library = self
+                    .libraries
+                    .get(id)
+                    .filter(|library| !library.is_undecided())?;
+                (Arc::clone(&library.facts), library.covered_since)
+            }
+        };
+        let late =
+            covered_since.is_some_and(|since| used.mapped_after.is_none_or(|after| after < since));
+        Some(Mapped {
+            facts,
+            late,
+            witnessed: used.mapped_after.is_some(),
+        })
+    }
+}
+
+fn unanswered(runtime: Runtime, path: &std::path::Path) -> Facts {
+    Facts::unprobed(
+        runtime,
+        path,
+        LibraryStatus::Failed,
+        "its file system does not answer; hipleak will probe it when it does",
+    )
+}

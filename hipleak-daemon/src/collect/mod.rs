@@ -1,0 +1,7 @@
+//! Everything that is read from outside: the kernel, processes, their files and the GPUs.
+
+pub mod bpf;
+pub mod discovery;
+pub mod elf;
+pub mod procfs;
+pub mod unwind;

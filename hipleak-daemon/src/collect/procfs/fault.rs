@@ -1,0 +1,129 @@
+//! Recognises amdgpu's lines in the kernel log.
+//!
+//! Every pattern is anchored at the start of the line, because a process chooses its own name and
+//! the kernel prints that name in many messages.
+
+use super::read;
+use crate::model::Fault;
+
+/// A kernel log record from amdgpu that matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record<'a> {
+    /// Microseconds since boot.
+    pub at: u64,
+    /// The GPU's PCI address. Some lines of older kernels have none.
+    pub device: &'a [u8],
+    /// What it says.
+    pub message: Message,
+}
+
+/// What a record says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Message {
+    /// A fault whose process, if the driver knows it, is on the next line.
+    Opening(Fault),
+    /// That next line. The id is missing where it is unknown or ambiguous.
+    Process(Option<u32>),
+    /// A fault on one line, with its process where it names one.
+    Whole(Fault, Option<u32>),
+    /// The interrupt for an uncorrectable error. A count that includes it may follow.
+    FatalError,
+    /// So many uncorrectable errors.
+    ErrorCount(u64),
+}
+
+/// Parses one line of `/dev/kmsg`: `PRIORITY,SEQUENCE,MICROSECONDS,FLAGS;TEXT`.
+pub fn parse_record(line: &[u8]) -> Option<Record<'_>> {
+    let (header, text) = read::split(line, ";")?;
+    let at = read::decimal(header.split(|&byte| byte == b',').nth(2)?)?;
+    let (device, text) = strip_driver(text)?;
+    let message = parse_message(text.trim_ascii())?;
+    Some(Record {
+        at,
+        device,
+        message,
+    })
+}
+
+fn strip_driver(text: &[u8]) -> Option<(&[u8], &[u8])> {
+    if let Some(rest) = text.strip_prefix(b"[drm:amdgpu_job_timedout") {
+        return Some((b"", read::split(rest, "] *ERROR* ")?.1));
+    }
+    let (device, rest) = read::split(text.strip_prefix(b"amdgpu")?, ": ")?;
+    let device = device.trim_ascii_start();
+    let is_address = (device.iter()).all(|byte| byte.is_ascii_hexdigit() || b":.".contains(byte));
+    let tags = ["amdgpu: ", "[drm] ", "*ERROR* "].map(str::as_bytes);
+    let rest = (tags.iter()).fold(rest, |rest, tag| rest.strip_prefix(*tag).unwrap_or(rest));
+    is_address.then_some((device, rest))
+}
+
+fn parse_message(text: &[u8]) -> Option<Message> {
+    let after = |start: &str| text.strip_prefix(start.as_bytes());
+    let process_lines = [
+        "Process information: process ",
+        "Process ",
+        "in process ",
+        "for process ",
+    ];
+    if let Some(names) = process_lines.into_iter().find_map(after) {
+        return Some(Message::Process(process_id(names)));
+    }
+    let words: Vec<_> = read::words(text).take(6).collect();
+    let fault = match words[..] {
+        [[b'[', .., b']'], b"page", b"fault", ..]
+        | [
+            [b'[', .., b']'],
+            b"retry" | b"no-retry" | b"VMC",
+            b"page",
+            b"fault",
+            ..,
+        ]
+        | [b"GPU", b"fault", b"detected:", ..] => Fault::PageFault,
+        [b"ring", _, b"timeout,", ..] => Fault::RingTimeout,
+        // A ring reset that fails is followed by a reset of the whole GPU.
+        [b"GPU", b"reset", b"begin!" | b"begin!.", ..] | [b"Ring", _, b"reset", b"succeeded"] => {
+            return Some(Message::Whole(Fault::Reset, None));
+        }
+        _ => return parse_ecc(text),
+    };
+    Some(match read::split(text, " for process ") {
+        Some((_, names)) => Message::Whole(fault, process_id(names)),
+        None => Message::Opening(fault),
+    })
+}
+
+fn parse_ecc(text: &[u8]) -> Option<Message> {
+    let (before, after) = read::split(text, "uncorrectable hardware error")?;
+    if after.starts_with(b"(ERREVENT_ATHUB_INTERRUPT)") {
+        return Some(Message::FatalError);
+    }
+    if !after.starts_with(b"s detected in ") || after.starts_with(b"s detected in total") {
+        return None;
+    }
+    // Without "new" the figure is a running total, printed whenever it has risen.
+    let Some(before) = before.strip_suffix(b" new ") else {
+        return Some(Message::ErrorCount(1));
+    };
+    let count = before.rsplit(|byte| !byte.is_ascii_digit()).next()?;
+    read::decimal(count).map(Message::ErrorCount)
+}
+
+/// The first id in `NAME pid ID thread NAME pid ID`, where either name may imitate the rest.
+fn process_id(text: &[u8]) -> Option<u32> {
+    // The kernel keeps 15 bytes of a name, and the log shows an odd byte as `\xNN`.
+    let fits = |name: &[u8]| name.len() <= 15 + 3 * memchr::memchr_iter(b'\\', name).count();
+    let text = &text[..memchr::memmem::rfind(text, b" pid ")?];
+    let mut readings: Vec<_> = memchr::memmem::find_iter(text, b" pid ")
+        .filter_map(|at| {
+            let (id, thread) = read::split(&text[at + " pid ".len()..], " thread ")?;
+            Some((read::decimal::<u32>(id)?, fits(&text[..at]) && fits(thread)))
+        })
+        .collect();
+    if readings.len() > 1 {
+        readings.retain(|&(_, possible)| possible);
+    }
+    match readings[..] {
+        [(id @ 1.., _)] => Some(id),
+        _ => None,
+    }
+}

@@ -1,0 +1,145 @@
+use super::{GIB, MIB, PID, Tree};
+use crate::collect::procfs::DriverMemory;
+use crate::collect::procfs::driver::parse_client;
+
+const KFD: &str = "sys/class/kfd/kfd";
+
+/// As from Linux 6.14: the standard keys beside their older names.
+pub fn fdinfo(client: u32, vram: u64, gtt: u64) -> String {
+    let (vram_mib, vram, gtt) = (vram >> 20, vram >> 10, gtt >> 10);
+    format!(
+        "pos:\t0\nflags:\t02100002\nmnt_id:\t24\nino:\t1239\ndrm-driver:\tamdgpu\n\
+         drm-client-id:\t{client}\ndrm-pdev:\t0000:65:00.0\npasid:\t32771\ndrm-total-cpu:\t0\n\
+         drm-total-gtt:\t{gtt} KiB\ndrm-resident-gtt:\t{gtt} KiB\ndrm-total-vram:\t{vram_mib} MiB\n\
+         drm-resident-vram:\t{vram_mib} MiB\ndrm-memory-vram:\t{vram} KiB\ndrm-memory-gtt: \t{gtt} KiB\n"
+    )
+}
+
+fn open(tree: &Tree, fd: u32, minor: u32, fdinfo: &str) {
+    tree.link(
+        format!("proc/{PID}/fd/{fd}"),
+        format!("/dev/dri/renderD{minor}"),
+    );
+    tree.write_own(&format!("fdinfo/{fd}"), fdinfo);
+}
+
+/// A GPU with so many GiB of video memory and GTT, each as `[total, used]`.
+fn gpu(tree: &Tree, minor: u32, vram: [u64; 2], gtt: [u64; 2]) -> String {
+    let device = format!("sys/class/drm/renderD{minor}/device");
+    tree.set(
+        &device,
+        &[
+            ("mem_info_vram_total", &(vram[0] * GIB)),
+            ("mem_info_vram_used", &(vram[1] * GIB)),
+            ("mem_info_gtt_total", &(gtt[0] * GIB)),
+            ("mem_info_gtt_used", &(gtt[1] * GIB)),
+        ],
+    );
+    let properties = format!("simd_count 192\ndrm_render_minor {minor}\nhive_id 0");
+    let node = format!("{KFD}/topology/nodes/{}", minor - 127);
+    tree.set(
+        &node,
+        &[("gpu_id", &(minor + 9000)), ("properties", &properties)],
+    );
+    device
+}
+
+fn card(tree: &Tree, minor: u32, vram: [u64; 2]) {
+    tree.set(
+        &gpu(tree, minor, vram, [64, 4]),
+        &[("board_info", &"type : cem")],
+    );
+}
+
+fn request(tree: &Tree, minor: u32, bytes: u64) {
+    tree.set(
+        &format!("{KFD}/proc/{PID}"),
+        &[(&format!("vram_{}", minor + 9000), &bytes)],
+    );
+}
+
+fn memory(tree: &Tree) -> Option<DriverMemory> {
+    tree.host().driver_memory(&tree.process())
+}
+
+#[test]
+fn every_kernels_spelling_gives_the_same_figures() {
+    let head = "pos:\t0\nflags:\t02100002\n";
+    for text in [
+        fdinfo(4, 2 * MIB, 4096),
+        format!(
+            "{head}drm-driver:\tamdgpu\ndrm-client-id:\t4\ndrm-resident-gtt:\t4096\ndrm-resident-vram:\t2048 KiB\n"
+        ),
+        format!(
+            "{head}pasid:\t32771\ndrm-driver:\tamdgpu\ndrm-client-id:\t4\ndrm-memory-vram:\t2048 KiB\ndrm-memory-gtt: \t4 KiB\n"
+        ),
+        format!(
+            "{head}pdev:\t0000:65:00.0\npasid:\t32771\nvram mem:\t2048 kB\ngtt mem:\t4 kB\ncpu mem:\t0 kB\n"
+        ),
+    ] {
+        let client = parse_client(text.as_bytes()).unwrap();
+        assert_eq!((client.vram, client.gtt), (2 * MIB, 4096), "{text}");
+    }
+    assert_eq!(
+        parse_client(fdinfo(4, 0, 0).replace("amdgpu", "xe").as_bytes()),
+        None
+    );
+}
+
+#[test]
+fn each_client_counts_once_and_kfd_adds_nothing_to_it() {
+    let tree = Tree::new();
+    card(&tree, 128, [24, 10]);
+    assert_eq!(memory(&tree), None);
+    open(&tree, 5, 128, &fdinfo(4, 6 * GIB, GIB));
+    open(&tree, 6, 128, &fdinfo(4, 6 * GIB, GIB));
+    open(&tree, 7, 128, &fdinfo(9, 2 * GIB, 0));
+    request(&tree, 128, 6 * GIB);
+    let expected = DriverMemory {
+        vram: 8 * GIB,
+        gtt: GIB,
+        vram_headroom: Some(14 * GIB),
+        gtt_headroom: Some(60 * GIB),
+        apu: false,
+    };
+    assert_eq!(memory(&tree), Some(expected));
+}
+
+#[test]
+fn kfd_stands_in_where_fdinfo_has_no_figures() {
+    let tree = Tree::new();
+    card(&tree, 128, [24, 10]);
+    open(&tree, 5, 128, "pos:\t0\nflags:\t02100002\n");
+    request(&tree, 128, 6 * GIB);
+    assert_eq!(memory(&tree).unwrap().vram, 6 * GIB);
+    request(&tree, 128, u64::MAX - 4095);
+    assert_eq!(memory(&tree), None);
+}
+
+#[test]
+fn an_apu_counts_its_memory_once_and_against_the_host() {
+    let tree = Tree::new();
+    gpu(&tree, 128, [1, 1], [96, 24]);
+    tree.meminfo(20 * GIB, 8 * GIB);
+    open(&tree, 5, 128, &fdinfo(4, 5 * MIB, 24 * GIB));
+    request(&tree, 128, 23 * GIB);
+    let expected = DriverMemory {
+        vram: 5 * MIB,
+        gtt: 24 * GIB,
+        vram_headroom: None,
+        gtt_headroom: Some(20 * GIB),
+        apu: true,
+    };
+    assert_eq!(memory(&tree), Some(expected));
+}
+
+#[test]
+fn the_gpu_that_fills_first_sets_the_headroom() {
+    let tree = Tree::new();
+    for (minor, used, held) in [(128, 12, 8), (129, 20, 8), (130, 24, 0)] {
+        card(&tree, minor, [24, used]);
+        open(&tree, minor, minor, &fdinfo(minor, held * GIB, 0));
+    }
+    // Half of all growth lands on the second, which has 4 GiB left. The third is someone else's.
+    assert_eq!(memory(&tree).unwrap().vram_headroom, Some(8 * GIB));
+}

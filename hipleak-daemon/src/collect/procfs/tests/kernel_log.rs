@@ -1,0 +1,200 @@
+use std::fs::{File, OpenOptions};
+use std::io::Write;
+
+use rustix::fs::{CWD, Mode};
+
+use super::Tree;
+use crate::collect::procfs::KernelLog;
+
+pub const GPU: &str = "amdgpu 0000:65:00.0: amdgpu: ";
+pub const FAULT: &str = "[gfxhub] page fault (src_id:0 ring:88 vmid:8 pasid:32787)";
+
+struct Log {
+    reader: KernelLog,
+    writer: File,
+    _tree: Tree,
+}
+
+impl Log {
+    fn new() -> Self {
+        let tree = Tree::new();
+        tree.write("kmsg", "");
+        Self::at(tree)
+    }
+
+    fn at(tree: Tree) -> Self {
+        Self {
+            reader: KernelLog::open(&tree.path("kmsg")).unwrap(),
+            writer: OpenOptions::new()
+                .append(true)
+                .open(tree.path("kmsg"))
+                .unwrap(),
+            _tree: tree,
+        }
+    }
+
+    fn say(&mut self, prefix: &str, text: &str) {
+        let record =
+            format!("3,901,5140900,-;{prefix}{text}\n SUBSYSTEM=pci\n DEVICE=+pci:0000:65:00.0\n");
+        self.writer.write_all(record.as_bytes()).unwrap();
+    }
+
+    /// Each event as `KIND PID COUNT`, with 0 for no process.
+    fn poll(&mut self) -> Vec<String> {
+        (self.reader.poll().iter())
+            .map(|event| {
+                format!(
+                    "{} {} {}",
+                    event.fault.name(),
+                    event.pid.unwrap_or(0),
+                    event.count
+                )
+            })
+            .collect()
+    }
+}
+
+fn events(prefix: &str, lines: &[&str]) -> Vec<String> {
+    let mut log = Log::new();
+    for line in lines {
+        log.say(prefix, line);
+    }
+    [log.poll(), log.poll(), log.poll()].concat()
+}
+
+#[test]
+fn every_kernels_page_fault_counts_once_for_its_process() {
+    let detail = "  in page starting at address 0x00007f0000000000 from client 10";
+    let one_line = "[mmhub0] no-retry page fault (src_id:0 ring:40 vmid:7 pasid:32776, for process dark table pid 70131 thread worker 0 pid 70175)";
+    for lines in [
+        [
+            FAULT,
+            " Process dark table pid 70131 thread worker 0 pid 70175",
+        ],
+        [
+            FAULT,
+            " in process dark table pid 70131 thread worker 0 pid 70175)",
+        ],
+        [
+            "GPU fault detected: 146 0x0000480c",
+            " for process a pid 70131 thread b pid 70175",
+        ],
+        [one_line, detail],
+    ] {
+        for prefix in [GPU, "amdgpu 0000:65:00.0: "] {
+            assert_eq!(events(prefix, &lines), ["page_fault 70131 1"], "{lines:?}");
+        }
+    }
+    assert_eq!(events(GPU, &[FAULT, detail, FAULT, detail]).len(), 2);
+    let unknown = one_line.replace("70131", "0");
+    assert_eq!(events(GPU, &[&unknown]), ["page_fault 0 1"]);
+}
+
+#[test]
+fn a_hang_is_one_timeout_and_one_reset() {
+    let timeout = "ring comp_1.0.1 timeout, signaled seq=45, emitted seq=47";
+    let process = "Process information: process llama pid 88 thread llama pid 89";
+    let (ring, whole) = (
+        [
+            "Starting comp_1.0.1 ring reset",
+            "Ring comp_1.0.1 reset succeeded",
+            "[drm] device wedged, but recovered through reset",
+        ],
+        [
+            "Ring comp_1.0.1 reset failed",
+            "GPU reset begin!. Source:  1",
+            "GPU reset(2) succeeded!",
+        ],
+    );
+    for reset in [ring, whole] {
+        let lines = [&[timeout, process][..], &reset].concat();
+        assert_eq!(events(GPU, &lines), ["ring_timeout 88 1", "reset 0 1"]);
+    }
+    let old = "[drm:amdgpu_job_timedout [amdgpu]] *ERROR* ";
+    assert_eq!(events(old, &[timeout, process]), ["ring_timeout 88 1"]);
+}
+
+#[test]
+fn only_new_uncorrectable_errors_count() {
+    let new = "{1}socket: 0, die: 1, 3 new uncorrectable hardware errors detected in umc block";
+    let fatal = "{1}uncorrectable hardware error(ERREVENT_ATHUB_INTERRUPT) detected!";
+    let running_total = "{1}7 uncorrectable hardware errors detected in umc block";
+    let others = [
+        "{1}socket: 0, die: 1, 9 uncorrectable hardware errors detected in total in umc block",
+        "{1}socket: 0, die: 1, 5 new correctable hardware errors detected in umc block",
+    ];
+    assert_eq!(
+        events(GPU, &[new, others[0], others[1]]),
+        ["uncorrectable_ecc 0 3"]
+    );
+    assert_eq!(events(GPU, &[fatal, new]), ["uncorrectable_ecc 0 3"]);
+    assert_eq!(
+        events(GPU, &[fatal, running_total]),
+        ["uncorrectable_ecc 0 1"]
+    );
+}
+
+#[test]
+fn lines_pair_across_polls_and_between_gpus() {
+    let (mut log, other) = (Log::new(), "amdgpu 0000:c3:00.0: amdgpu: ");
+    log.say(GPU, FAULT);
+    log.say(other, "ring sdma0 timeout, but soft recovered");
+    assert!(log.poll().is_empty());
+    log.say(GPU, " Process a pid 5 thread a pid 5");
+    assert_eq!(log.poll(), ["page_fault 5 1", "ring_timeout 0 1"]);
+    log.say(other, " Process a pid 5 thread a pid 5");
+    assert!(log.poll().is_empty());
+}
+
+#[test]
+fn a_name_neither_forges_a_fault_nor_blames_another_process() {
+    for (names, expected) in [
+        (
+            "a pid 1 thread  pid 70 thread worker pid 71",
+            "page_fault 70 1",
+        ),
+        (
+            "python pid 70 thread a pid 1 thread  pid 71",
+            "page_fault 70 1",
+        ),
+        ("a pid 1 thread  pid 70 thread  pid 71", "page_fault 0 1"),
+        (
+            r"ring a timeout, pid 70 thread \x0a\xff pid 71",
+            "page_fault 70 1",
+        ),
+    ] {
+        assert_eq!(
+            events(GPU, &[FAULT, &format!(" Process {names}")]),
+            [expected],
+            "{names}"
+        );
+    }
+    let quoted = format!("audit: type=1400 name=\"3,1,1,-;{GPU}{FAULT}\"");
+    assert!(events("", &[&quoted, "amdgpu x[12]: GPU reset begin!"]).is_empty());
+}
+
+#[test]
+fn a_fifo_delivers_a_line_from_user_space_in_pieces() {
+    let tree = Tree::new();
+    rustix::fs::mkfifoat(CWD, tree.path("kmsg"), Mode::RWXU).unwrap();
+    let mut log = Log::at(tree);
+    write!(log.writer, "12,7,99,-,caller=T1;{GPU}GPU res").unwrap();
+    assert!(log.poll().is_empty());
+    writeln!(log.writer, "et begin!").unwrap();
+    assert_eq!(log.poll(), ["reset 0 1"]);
+}
+
+#[test]
+fn a_flood_is_spread_over_polls_and_none_is_lost() {
+    let mut log = Log::new();
+    log.say("", &"x".repeat(100_000));
+    for _ in 0..10_000 {
+        log.say(GPU, "GPU reset begin!");
+    }
+    let counts: Vec<_> = (0..4)
+        .flat_map(|_| log.reader.poll())
+        .map(|event| event.count)
+        .collect();
+    assert!(counts.len() > 1);
+    assert_eq!(counts.iter().sum::<u64>(), 10_000);
+}

@@ -1,0 +1,69 @@
+//! The paths and names of release 0.1, for programs that were written against it.
+#![allow(deprecated, missing_docs, reason = "each item points to its successor")]
+
+#[deprecated = "use `collect::unwind`"]
+pub mod blame {
+    pub use crate::collect::unwind::{ProcessKey, Stack, Unwinder};
+}
+
+#[deprecated = "use `collect::discovery`"]
+pub mod discovery {
+    pub use crate::collect::discovery::*;
+}
+
+#[deprecated = "run `hipleak serve`"]
+pub mod evidence {
+    pub use crate::agent::evidence::Evidence;
+}
+
+#[deprecated = "use `output`"]
+pub mod export {
+    pub use crate::output::*;
+}
+
+#[deprecated = "use `collect::procfs`"]
+pub mod host {
+    pub use crate::collect::procfs::*;
+}
+
+#[deprecated = "a report has the call sites"]
+pub mod ledger {
+    pub use crate::analysis::ledger::{Ledger, Summary, Ticket, Truth};
+}
+
+#[deprecated = "use `collect::elf`"]
+pub mod library {
+    pub use crate::collect::elf::*;
+}
+
+#[deprecated = "run `hipleak serve`"]
+pub mod monitor {
+    pub use crate::agent::{
+        Filter, Memories, Monitor, Options, Round, Selection, conclude, unix_seconds,
+    };
+}
+
+#[deprecated = "use `collect::bpf`"]
+pub mod probe {
+    pub use crate::collect::bpf::*;
+}
+
+#[deprecated = "use `model`"]
+pub mod snapshot {
+    pub use crate::model::*;
+}
+
+#[deprecated = "use `analysis::verdict`"]
+pub mod verdict {
+    pub use crate::analysis::verdict::*;
+}
+
+#[deprecated = "use `rustix::event`"]
+pub mod wake {
+    pub use crate::agent::wake::{Waker as Bell, wait};
+}
+
+#[deprecated = "use `server`"]
+pub mod web {
+    pub use crate::server::*;
+}

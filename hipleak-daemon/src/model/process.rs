@@ -1,0 +1,264 @@
+//! One traced process.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Fault, Point, ResourceUse, Site, State};
+use crate::catalog::{Resource, Runtime};
+
+/// All the evidence about one process. It holds no arguments, environment or stack bytes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    /// Its id in hipleak's PID namespace.
+    pub pid: u32,
+    /// The main thread's name when first exported.
+    pub comm: String,
+    /// What started it.
+    pub workload: Workload,
+    /// When it started, in Unix seconds.
+    pub started_at: f64,
+    /// When this evidence was gathered, in Unix seconds.
+    pub observed_at: f64,
+    /// How it ended, if it has.
+    pub ended: Option<Ending>,
+    /// The worst state among its resources.
+    pub state: State,
+    /// Whether it may have used a runtime before the probes were in place.
+    pub late: bool,
+    /// The runtime libraries that it maps.
+    pub runtimes: Vec<RuntimeInfo>,
+    /// The resources that it has used, worst first.
+    pub resources: Vec<ResourceUse>,
+    /// What the kernel charges it with.
+    pub footprint: Footprint,
+    /// The limits that it is heading for, nearest first.
+    pub forecasts: Vec<Forecast>,
+    /// Which layer the growth comes from, where something grows.
+    pub diagnosis: Option<Diagnosis>,
+    /// GPU faults that the kernel log puts down to it.
+    pub faults: BTreeMap<Fault, u64>,
+    /// Estimated time that the probes have cost it, in seconds.
+    pub overhead_seconds: f64,
+    /// Findings worth a sentence of their own, such as running out of KFD events.
+    pub notes: Vec<String>,
+    /// What hipleak could not see, one sentence each.
+    pub blind_spots: Vec<String>,
+    /// The code to look at first, where something grows and the stacks show one.
+    #[serde(default)]
+    pub caller: Option<Caller>,
+    /// The limit that its own growth is about to reach. This is what pages.
+    #[serde(default)]
+    pub critical: Option<Limit>,
+    /// What is left under each limit that is known, in bytes or as a count.
+    #[serde(default)]
+    pub headroom: BTreeMap<Limit, u64>,
+    /// The time that its threads have run.
+    #[serde(default)]
+    pub cpu_seconds: f64,
+    /// The bytes that it has read or mapped from files, by which a load is told from a leak.
+    #[serde(default)]
+    pub input_bytes: Option<u64>,
+    /// Allocations that a runtime refused for lack of memory. Frameworks retry these.
+    #[serde(default)]
+    pub failed_allocations: u64,
+    /// Why it died, if it died of growth.
+    #[serde(default)]
+    pub death: Option<Death>,
+    /// How many processes of its workload died of growth in a row before it.
+    #[serde(default)]
+    pub earlier_deaths: u32,
+    /// Where it ran.
+    #[serde(default)]
+    pub machine: Machine,
+}
+
+/// The call site that accounts for most of a process's growth.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Caller {
+    /// What it makes. `None` is the process's own memory.
+    pub resource: Option<Resource>,
+    /// Its part of the outstanding bytes, if `by_bytes`, else of the objects.
+    pub share: f64,
+    /// Whether the bytes are what grows.
+    pub by_bytes: bool,
+    /// The stack in one line, outermost first.
+    pub path: String,
+    /// What to know when reading it, such as that an allocator caches.
+    pub note: Option<String>,
+}
+
+/// An OOM kill or a failure that followed a steady rise.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Death {
+    /// What it ran out of, where the evidence shows it.
+    pub limit: Option<Limit>,
+    /// The GPU resource that grew most, if any did.
+    pub resource: Option<Resource>,
+    /// How it ended and what grew, in a sentence or two.
+    pub reason: String,
+}
+
+/// The host and the GPUs of a process. Empty where unknown.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Machine {
+    /// The host's name.
+    pub hostname: String,
+    /// The kernel's release.
+    pub kernel: String,
+    /// The GPU driver and its version.
+    pub driver: String,
+    /// The GPUs on which the process holds memory.
+    pub gpus: Vec<String>,
+}
+
+/// The names that operators know a process by. Empty where one does not apply.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Workload {
+    /// The systemd unit.
+    pub unit: String,
+    /// The container's name, else its short id.
+    pub container: String,
+    /// The Kubernetes pod's name, else its UID.
+    pub pod: String,
+    /// The Kubernetes namespace.
+    pub namespace: String,
+    /// The Slurm job id.
+    pub hpc_job: String,
+    /// The user who submitted that job.
+    #[serde(default)]
+    pub hpc_user: String,
+}
+
+/// The end of a process.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    /// When it was found gone, in Unix seconds.
+    pub at: f64,
+    /// Whether the kernel killed it for lack of memory.
+    pub oom_killed: bool,
+}
+
+/// A runtime library that a process maps.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RuntimeInfo {
+    /// Which runtime it is.
+    pub runtime: Runtime,
+    /// Its version, or `unknown`.
+    pub version: String,
+    /// Its path, as the process sees it.
+    pub path: String,
+    /// Its GNU build id, in hex.
+    pub build_id: Option<String>,
+    /// Known leaks that this version may be affected by.
+    pub advisories: Vec<Advisory>,
+}
+
+/// A publicly reported leak in a range of releases.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Advisory {
+    /// A short fixed name, used as a label.
+    pub id: String,
+    /// What leaks, and when.
+    pub summary: String,
+    /// The release that fixes it, or a workaround.
+    pub fix: String,
+    /// A public address with the details.
+    pub reference: String,
+}
+
+/// What the kernel charges a process with, whatever its calls say. `None` is unknown.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Footprint {
+    /// Anonymous memory plus swap, in bytes.
+    pub memory: Option<Gauge>,
+    /// Video memory according to the driver, in bytes.
+    pub vram: Option<Gauge>,
+    /// Host memory that the driver holds for the GPU, in bytes.
+    pub gtt: Option<Gauge>,
+    /// Open file descriptors.
+    pub descriptors: Option<Gauge>,
+    /// Memory mappings.
+    pub mappings: Option<Gauge>,
+}
+
+/// A figure and its trend.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Gauge {
+    /// The latest value.
+    pub value: u64,
+    /// How fast its floor rises; zero where it does not.
+    pub growth_per_second: f64,
+    /// Its past, oldest first.
+    pub history: Vec<Point>,
+    /// Where the growth was made, largest share first. Only memory has these, while it grows.
+    #[serde(default)]
+    pub sites: Vec<Site>,
+}
+
+/// Something that a growing process can run out of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Limit {
+    /// The memory limit of its cgroup or an ancestor.
+    CgroupMemory,
+    /// The host's available memory.
+    HostMemory,
+    /// The GPU's video memory.
+    Vram,
+    /// The host memory that the driver may map for the GPU.
+    Gtt,
+    /// Its limit on open files.
+    Descriptors,
+    /// `vm.max_map_count`.
+    Mappings,
+}
+
+impl Limit {
+    /// The value of the `limit` label.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::CgroupMemory => "cgroup_memory",
+            Self::HostMemory => "host_memory",
+            Self::Vram => "vram",
+            Self::Gtt => "gtt",
+            Self::Descriptors => "descriptors",
+            Self::Mappings => "mappings",
+        }
+    }
+}
+
+/// When a limit will be reached at the present rate.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Forecast {
+    /// The limit.
+    pub limit: Limit,
+    /// Time left.
+    pub seconds: f64,
+    /// What is left of it, in bytes or as a count.
+    pub headroom: u64,
+}
+
+/// Where growth comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Layer {
+    /// The program keeps handles that it should release.
+    Application,
+    /// The program's calls balance, and the runtime keeps objects of the layer below.
+    Runtime,
+    /// Every traced call balances, and driver memory, descriptors or mappings still grow.
+    BelowRuntime,
+    /// Only ordinary memory grows. This is not a GPU leak.
+    Heap,
+}
+
+/// Which layer grows, and how hipleak can tell.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Diagnosis {
+    /// The layer.
+    pub layer: Layer,
+    /// One sentence of evidence.
+    pub reason: String,
+}

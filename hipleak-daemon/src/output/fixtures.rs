@@ -1,0 +1,331 @@
+//! Made-up snapshots for tests.
+
+use std::path::Path;
+use std::{env, fs};
+
+use crate::catalog::{Resource, Runtime};
+use crate::model::*;
+
+pub const NOW: f64 = 1_790_000_000.0;
+
+/// Markup and escapes for HTML, Markdown and terminals, and characters two columns wide.
+pub const HOSTILE: &str =
+    "<script>\" onload=\"x ``` a|b [l](http://e.test) @all **\n# \x1b[2J漏れ漏れ";
+
+/// Compares with a file in `golden/`, or rewrites it under `UPDATE_GOLDEN=1`.
+pub fn assert_golden(name: &str, actual: &str) {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/output/golden");
+    let actual = actual.replace(super::VERSION, "VERSION");
+    if env::var_os("UPDATE_GOLDEN").is_some() {
+        fs::write(folder.join(name), &actual).unwrap();
+    }
+    let golden = fs::read_to_string(folder.join(name)).unwrap();
+    assert!(
+        actual == golden,
+        "{name} differs; UPDATE_GOLDEN=1 accepts this:\n{actual}"
+    );
+}
+
+/// Half an hour that ends at `level`, rising at `rate` for as long as that allows.
+fn history(level: u64, rate: f64) -> Vec<Point> {
+    let level = level as f64;
+    let ages = (0..=30).rev().map(|minutes| f64::from(minutes) * 60.0);
+    ages.map(|age| (NOW - age, (level - rate * age).max(level / 10.0)))
+        .collect()
+}
+
+pub fn resource(resource: Resource, state: State, level: u64, rate: f64) -> ResourceUse {
+    const SIZE: u32 = 2 << 20;
+    let sized = resource.has_bytes();
+    let (bytes, bytes_rate) = (level.saturating_mul(SIZE.into()), rate * f64::from(SIZE));
+    ResourceUse {
+        resource,
+        outstanding: level,
+        outstanding_bytes: sized.then_some(bytes),
+        acquired: level.saturating_add(5000),
+        released: 5000,
+        accuracy: Accuracy::Exact,
+        throttled: false,
+        paused_seconds: 0.0,
+        state,
+        reason: match state {
+            State::Stable => "The floor is not rising.".into(),
+            _ => "The floor has risen for 20 min without slowing.".into(),
+        },
+        growth_per_second: rate,
+        bytes_growth_per_second: sized.then_some(bytes_rate),
+        memory_per_object: None,
+        ages: Vec::new(),
+        sites: Vec::new(),
+        history: history(level, rate),
+        bytes_history: if sized {
+            history(bytes, bytes_rate)
+        } else {
+            Vec::new()
+        },
+    }
+}
+
+fn gauge(value: u64, growth_per_second: f64) -> Gauge {
+    Gauge {
+        value,
+        growth_per_second,
+        history: history(value, growth_per_second),
+        sites: Vec::new(),
+    }
+}
+
+/// A site whose frames are `(module, function)`; an empty function is an unnamed one.
+pub fn site(share: f64, newest_age_seconds: f64, frames: &[(&str, &str)]) -> Site {
+    let frames = frames
+        .iter()
+        .zip(1..)
+        .map(|(&(module, function), n)| Frame {
+            function: Some(function.to_owned()).filter(|name| !name.is_empty()),
+            module: module.to_owned(),
+            build_id: Some(format!("{:02x}", module.len() * 7).repeat(20)),
+            offset: (function != "hipEventRecord").then_some(0x1_2f4b * n),
+            ..Frame::default()
+        });
+    Site {
+        share,
+        bytes_share: None,
+        samples: 120,
+        newest_age_seconds,
+        frames: frames.collect(),
+    }
+}
+
+fn runtime(runtime: Runtime, version: &str) -> RuntimeInfo {
+    RuntimeInfo {
+        runtime,
+        version: version.into(),
+        path: format!("/opt/rocm/lib/{}.so", runtime.library_stem()),
+        build_id: Some(format!("{:02x}", (runtime.library_stem().len() + 3) * 7).repeat(20)),
+        advisories: Vec::new(),
+    }
+}
+
+fn process(pid: u32, comm: &str, resources: Vec<ResourceUse>) -> Process {
+    Process {
+        pid,
+        comm: comm.into(),
+        started_at: NOW - 9000.0,
+        observed_at: NOW,
+        state: resources[0].state,
+        runtimes: vec![
+            runtime(Runtime::Hsa, "1.18"),
+            runtime(Runtime::Hip, "7.2.4"),
+        ],
+        resources,
+        ..Process::default()
+    }
+}
+
+/// A server that keeps its timing events, and so their signals.
+pub fn leaker() -> Process {
+    const HSA: &str = "libhsa-runtime64.so";
+    const HIP: &str = "libamdhip64.so";
+    let create = (HSA, "hsa_amd_signal_create");
+    let callers = [
+        ("server", "time_request"),
+        ("server", "main"),
+        ("libc.so.6", ""),
+    ];
+    let record = [
+        &[create][..],
+        &[(HIP, ""); 6],
+        &[(HIP, "hipEventRecord")],
+        &callers,
+    ]
+    .concat();
+    let pool = [create, (HIP, ""), (HIP, "hipInit"), ("server", "main")];
+    let ages = [
+        (Some(10), 0.01),
+        (Some(60), 0.04),
+        (Some(600), 0.4),
+        (None, 0.55),
+    ];
+    let signals = ResourceUse {
+        memory_per_object: Some(1130.0),
+        ages: Vec::from(ages.map(|(under_seconds, share)| AgeBucket {
+            under_seconds,
+            share,
+        })),
+        sites: vec![
+            site(0.9, 0.4, &record),
+            site(0.098, 8990.0, &pool),
+            site(0.002, 1.0, &[create]),
+        ],
+        ..resource(Resource::HsaSignal, State::Leaking, 142_909, 107.0)
+    };
+    let events = ResourceUse {
+        sites: vec![site(
+            1.0,
+            0.4,
+            &[&[(HIP, "hipEventCreate")][..], &callers].concat(),
+        )],
+        ..resource(Resource::HipEvent, State::Leaking, 128_400, 107.0)
+    };
+    let mut leaker = process(48211, "python3", vec![signals, events]);
+    leaker.resources.extend([
+        resource(Resource::HipDeviceMemory, State::Stable, 9100, 0.0),
+        resource(Resource::HipStream, State::Stable, 0, 0.0),
+    ]);
+    leaker.workload.pod = "chat-7d9f8-x2x4k".into();
+    leaker.workload.namespace = "prod".into();
+    leaker.workload.container = "server".into();
+    leaker.runtimes[1].version = "7.1.0".into();
+    leaker.runtimes[1].advisories.push(Advisory {
+        id: "example-signal-leak".into(),
+        summary: "HIP 7.1.0 may be affected by a leak of one signal for each wait.".into(),
+        fix: "Upgrade to 7.1.1".into(),
+        reference: "https://example.org/issues/1".into(),
+    });
+    leaker.footprint = Footprint {
+        memory: Some(gauge(3 << 30, 121_000.0)),
+        vram: Some(gauge(18 << 30, 0.0)),
+        gtt: Some(gauge(64 << 20, 0.0)),
+        descriptors: Some(gauge(41, 0.0)),
+        mappings: Some(gauge(1210, 0.0)),
+    };
+    leaker.forecasts.push(Forecast {
+        limit: Limit::CgroupMemory,
+        seconds: 8874.0,
+        headroom: 1 << 30,
+    });
+    leaker.diagnosis = Some(Diagnosis {
+        layer: Layer::Application,
+        reason: "hip_event grows along with hsa_signal.".into(),
+    });
+    leaker.faults.insert(Fault::PageFault, 2);
+    leaker.overhead_seconds = 1.25;
+    leaker.notes = vec!["Past 4,096 KFD events, waits spin a core.".into()];
+    leaker.blind_spots = vec!["/home/ml/libcuda.so.1 could not be probed.".into()];
+    leaker
+}
+
+pub fn healthy() -> Process {
+    let resources = [
+        (Resource::HsaSignal, 24_600),
+        (Resource::HipDeviceMemory, 3800),
+        (Resource::HipEvent, 0),
+    ];
+    let resources = resources.map(|(kind, level)| resource(kind, State::Stable, level, 0.0));
+    let mut healthy = process(1873, "llama-server", resources.into());
+    let pool = [
+        ("libhsa-runtime64.so", "hsa_signal_create"),
+        ("llama-server", ""),
+    ];
+    healthy.resources[0].sites = vec![site(1.0, 8990.0, &pool)];
+    healthy.overhead_seconds = 0.042;
+    healthy.workload.unit = "llama-server.service".into();
+    healthy
+}
+
+/// A host on which every metric has a series.
+pub fn troubled_host() -> Snapshot {
+    let memory = resource(Resource::HipDeviceMemory, State::Growing, 2100, 0.8);
+    let mut training = process(50112, "train", vec![memory]);
+    training.workload.hpc_job = "88231".into();
+    training.late = true;
+    training.resources[0].accuracy = Accuracy::LowerBound;
+    let mut throttled = healthy();
+    throttled.resources[0].accuracy = Accuracy::Estimated;
+    throttled.resources[0].throttled = true;
+    throttled.resources[0].paused_seconds = 95.0;
+
+    let attached = Library {
+        runtime: Runtime::Hip,
+        version: "7.1.0".into(),
+        path: "/opt/rocm/lib/libamdhip64.so".into(),
+        status: LibraryStatus::Attached,
+        reason: None,
+        processes: 1,
+        disabled: [(Resource::HipLibrary, "no hipLibraryUnload".into())].into(),
+    };
+    let failed = Library {
+        runtime: Runtime::Cuda,
+        version: "unknown".into(),
+        path: "/home/ml/libcuda.so.1".into(),
+        status: LibraryStatus::Failed,
+        reason: Some("the file is truncated; install it again".into()),
+        processes: 1,
+        disabled: [].into(),
+    };
+    let casualty = Casualty {
+        pid: 40007,
+        comm: "python3".into(),
+        workload: leaker().workload,
+        ended_at: NOW - 720.0,
+        oom_killed: true,
+        leaking: Some(Resource::HsaSignal),
+    };
+    Snapshot {
+        taken_at: NOW,
+        processes: vec![leaker(), training, throttled],
+        daemon: Daemon {
+            ready: true,
+            multi_links: true,
+            links: 6,
+            libraries: vec![attached, failed],
+            attach_failures: 1,
+            late_processes: 1,
+            losses: [(Loss::RingFull, 1200)].into(),
+            ended_leaking: 1,
+            oom_killed: 3,
+            oom_killed_leaking: 1,
+            casualties: vec![casualty],
+            kernel_log_readable: true,
+            faults: [(Fault::PageFault, 2)].into(),
+            ..Daemon::default()
+        },
+    }
+}
+
+/// The troubled host with [`HOSTILE`] in every string, and figures at their extremes.
+pub fn hostile_host() -> Snapshot {
+    fn poison(value: &mut serde_json::Value) {
+        const NAMES: [&str; 6] = ["resource", "runtime", "state", "accuracy", "limit", "layer"];
+        match value {
+            serde_json::Value::String(text) => *text = HOSTILE.into(),
+            serde_json::Value::Array(items) => items.iter_mut().for_each(poison),
+            serde_json::Value::Object(fields) => fields
+                .iter_mut()
+                .filter(|(key, _)| !NAMES.contains(&key.as_str()))
+                .filter(|(key, _)| !["status", "leaking"].contains(&key.as_str()))
+                .for_each(|(_, field)| poison(field)),
+            _ => {}
+        }
+    }
+    let mut json = serde_json::to_value(troubled_host()).unwrap();
+    poison(&mut json);
+    let mut snapshot: Snapshot = serde_json::from_value(json).unwrap();
+    let mut extreme = resource(
+        Resource::CudaRegisteredMemory,
+        State::Leaking,
+        u64::MAX,
+        1e30,
+    );
+    extreme.history = vec![(NOW, f64::NAN), (0.0, -1.0), (f64::INFINITY, 1e300)];
+    extreme.bytes_history.clone_from(&extreme.history);
+    snapshot.processes[0].resources.push(extreme);
+    snapshot.processes[0].pid = 4_194_303;
+    snapshot.processes[2].resources.clear();
+    snapshot
+}
+
+/// Processes that each leak ten resources.
+pub fn crowded_host(processes: u32) -> Snapshot {
+    let leaking = |&kind| resource(kind, State::Leaking, 142_909, 107.25);
+    let resources: Vec<_> = Resource::ALL[..10].iter().map(leaking).collect();
+    let one = |index| Process {
+        pid: 100_000 + index,
+        resources: resources.clone(),
+        ..leaker()
+    };
+    Snapshot {
+        processes: (0..processes).map(one).collect(),
+        ..troubled_host()
+    }
+}

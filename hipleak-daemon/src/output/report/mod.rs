@@ -1,0 +1,98 @@
+//! The evidence about one process, as a bug report.
+//!
+//! `content` decides what a report says, as a `document`; `markdown` and `html` only spell it.
+
+mod content;
+mod document;
+mod html;
+mod markdown;
+pub(super) mod sites;
+#[cfg(test)]
+mod tests;
+
+use serde::Serialize;
+
+use super::words::{self, Measure};
+use super::{VERSION, workload_name};
+use crate::model::{Layer, Process, Site, State};
+use crate::text;
+
+/// The form of a report.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// To read, and to paste into a bug report
+    #[default]
+    #[value(alias = "md")]
+    Markdown,
+    /// One self-contained page, with plots
+    Html,
+    /// Everything, for programs
+    Json,
+}
+
+/// The whole report. It ends with a newline.
+pub fn render(process: &Process, format: Format) -> String {
+    match format {
+        Format::Markdown => markdown::render(&content::of(process)),
+        Format::Html => html::render(&content::of(process), &name(process)),
+        Format::Json => json(process),
+    }
+}
+
+/// A few plain lines: what grows, how fast, from where, and in which layer. Each ends with a newline.
+pub fn summary(process: &Process) -> String {
+    let mut lines = vec![format!("{}: {}", name(process), process.state.name())];
+    for used in (process.resources.iter()).filter(|used| used.state != State::Stable) {
+        let measures = [Some(Measure::objects(used)), Measure::bytes(used)];
+        let figures = measures.into_iter().flatten().map(Measure::level_and_rate);
+        let figures = figures.collect::<Vec<_>>().join(", ");
+        lines.push(format!(
+            "  {} is {}: {figures}",
+            used.resource,
+            used.state.name()
+        ));
+        // One measure for all the lines, so that they add up: the bytes, if only those grow.
+        let by_bytes = used.growth_per_second == 0.0;
+        let share = |site: &Site| site.bytes_share.filter(|_| by_bytes).unwrap_or(site.share);
+        let mut largest = sites::largest(used);
+        largest.sort_by(|a, b| share(b).total_cmp(&share(a)));
+        for site in largest.into_iter().take(3) {
+            let (share, path) = (sites::percent(share(site)), sites::path(site));
+            let pool = if sites::is_pool(site, process) {
+                " (start-up pool)"
+            } else {
+                ""
+            };
+            lines.push(format!("    {share:>4}  {path}{pool}"));
+        }
+    }
+    if let Some(found) = &process.diagnosis {
+        let (layer, reason) = (words::layer(found.layer), words::sentence(&found.reason));
+        lines.push(format!("  Layer: {layer}. {reason}"));
+    }
+    lines
+        .iter()
+        .map(|line| text::printable(line) + "\n")
+        .collect()
+}
+
+fn name(process: &Process) -> String {
+    let workload = workload_name(&process.comm, &process.workload);
+    format!("{workload}, pid {}", process.pid)
+}
+
+fn json(process: &Process) -> String {
+    #[derive(Serialize)]
+    struct Report<'a> {
+        hipleak_version: &'static str,
+        layer: Option<Layer>,
+        #[serde(flatten)]
+        process: &'a Process,
+    }
+    let report = Report {
+        hipleak_version: VERSION,
+        layer: process.diagnosis.as_ref().map(|found| found.layer),
+        process,
+    };
+    serde_json::to_string_pretty(&report).expect("a process's maps have only names as keys") + "\n"
+}

@@ -1,0 +1,247 @@
+//! The wording that the page, the table and the report share.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use crate::catalog::Runtime;
+use crate::model::{Accuracy, Fault, Gauge, Layer, Limit, Point, ResourceUse, Workload};
+use crate::text;
+
+/// One name for a process: its own, and the most telling one of what started it.
+pub fn workload_name(comm: &str, workload: &Workload) -> String {
+    let Workload {
+        unit,
+        container,
+        pod,
+        namespace,
+        hpc_job,
+        ..
+    } = workload;
+    text::printable(if !pod.is_empty() {
+        let slash = if namespace.is_empty() { "" } else { "/" };
+        format!("{comm} ({namespace}{slash}{pod})")
+    } else if !hpc_job.is_empty() {
+        format!("{comm} (job {hpc_job})")
+    } else if !container.is_empty() {
+        format!("{comm} ({container})")
+    } else if unit.is_empty() {
+        comm.to_owned()
+    } else if unit.strip_suffix(".service") == Some(comm) {
+        unit.clone()
+    } else {
+        format!("{comm} ({unit})")
+    })
+}
+
+/// A level with its trend: a resource's objects or bytes, or a part of the footprint.
+#[derive(Clone, Copy)]
+pub struct Measure<'a> {
+    pub level: u64,
+    pub growth: f64,
+    pub history: &'a [Point],
+    pub unit: fn(f64) -> String,
+    accuracy: Accuracy,
+}
+
+impl<'a> Measure<'a> {
+    pub fn objects(used: &'a ResourceUse) -> Self {
+        Self {
+            level: used.outstanding,
+            growth: used.growth_per_second,
+            history: &used.history,
+            unit: text::count,
+            accuracy: used.accuracy,
+        }
+    }
+
+    pub fn bytes(used: &'a ResourceUse) -> Option<Self> {
+        Some(Self {
+            level: used.outstanding_bytes?,
+            growth: used.bytes_growth_per_second.unwrap_or(0.0),
+            history: &used.bytes_history,
+            unit: text::bytes,
+            accuracy: used.accuracy,
+        })
+    }
+
+    pub fn gauge(gauge: &'a Gauge, unit: fn(f64) -> String) -> Self {
+        Self {
+            level: gauge.value,
+            growth: gauge.growth_per_second,
+            history: &gauge.history,
+            unit,
+            accuracy: Accuracy::Exact,
+        }
+    }
+
+    /// The one to show where there is room for one: bytes, unless only the objects have news.
+    pub fn telling(used: &'a ResourceUse) -> Self {
+        let objects = Self::objects(used);
+        Self::bytes(used)
+            .filter(|bytes| bytes.level > 0 && (bytes.growth > 0.0 || objects.growth <= 0.0))
+            .unwrap_or(objects)
+    }
+
+    /// The level, marked where it is not exact: `≥1,204`.
+    pub fn outstanding(self) -> String {
+        let mark = inexactness(self.accuracy).map_or("", |(mark, _)| mark);
+        format!("{mark}{}", (self.unit)(self.level as f64))
+    }
+
+    /// The growth, or nothing.
+    pub fn rate(self) -> String {
+        growth(self.growth, self.unit)
+    }
+
+    /// `142,909 (+107/s)`, or the level alone.
+    pub fn level_and_rate(self) -> String {
+        match self.rate() {
+            rate if rate.is_empty() => self.outstanding(),
+            rate => format!("{} ({rate})", self.outstanding()),
+        }
+    }
+}
+
+/// A rise such as `+4,300/s`, or nothing where there is none.
+fn growth(per_second: f64, unit: fn(f64) -> String) -> String {
+    match per_second * 3600.0 {
+        per_hour if per_hour >= 1.0 => format!("+{}", text::rate(per_second, unit)),
+        per_hour if per_hour * 24.0 >= 0.5 => format!("+{}/day", unit(per_hour * 24.0)),
+        _ => String::new(),
+    }
+}
+
+/// The mark of a level that is not exact, and what it means.
+pub fn inexactness(accuracy: Accuracy) -> Option<(&'static str, &'static str)> {
+    Some(match accuracy {
+        Accuracy::Exact => return None,
+        Accuracy::Scanned => ("≈", "found late; the level is from a scan of the pool"),
+        Accuracy::LowerBound => ("≥", "older objects may be missing; the growth is exact"),
+        Accuracy::Inexact => ("?", "calls could not all be paired or checked"),
+        Accuracy::Estimated => ("~", "estimated across pauses for the overhead budget"),
+    })
+}
+
+/// `HIP 7.2.4`.
+pub fn release(runtime: Runtime, version: &str) -> String {
+    let name = runtime.title();
+    match version {
+        "unknown" => format!("{name} (version unknown)"),
+        _ => format!("{name} {version}"),
+    }
+}
+
+pub fn layer(layer: Layer) -> &'static str {
+    match layer {
+        Layer::Application => "application",
+        Layer::Runtime => "runtime",
+        Layer::BelowRuntime => "below the runtime",
+        Layer::Heap => "heap (not a GPU leak)",
+    }
+}
+
+pub fn limit(limit: Limit) -> &'static str {
+    match limit {
+        Limit::CgroupMemory => "cgroup memory",
+        Limit::HostMemory => "host memory",
+        Limit::Vram => "VRAM",
+        Limit::Gtt => "GTT",
+        Limit::Descriptors => "descriptors",
+        Limit::Mappings => "mappings",
+    }
+}
+
+/// `2 page faults, 1 reset`, or nothing.
+pub fn faults<'a>(faults: impl IntoIterator<Item = (&'a Fault, &'a u64)>) -> Option<String> {
+    let noun = |fault| match fault {
+        Fault::PageFault => "page fault",
+        Fault::RingTimeout => "ring timeout",
+        Fault::Reset => "reset",
+        Fault::UncorrectableEcc => "uncorrectable ECC error",
+    };
+    let seen: Vec<_> = faults
+        .into_iter()
+        .filter(|&(_, &times)| times > 0)
+        .map(|(&fault, &times)| counted(times, noun(fault)))
+        .collect();
+    (!seen.is_empty()).then(|| seen.join(", "))
+}
+
+/// `1 process`, `2,000 processes`.
+pub fn counted(count: u64, noun: &str) -> String {
+    let ending = match count {
+        1 => "",
+        _ if noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{ending}", text::count(count as f64))
+}
+
+/// A moment, as `2026-09-21 14:13:20 UTC`.
+pub fn time(unix_seconds: f64) -> String {
+    // humantime cannot print years past 9999.
+    let since = Duration::try_from_secs_f64(unix_seconds.clamp(0.0, 2.5e11)).unwrap_or_default();
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + since)
+        .to_string()
+        .replace('T', " ")
+        .replace('Z', " UTC")
+}
+
+/// A phrase as a sentence: it gets a full stop, once.
+pub fn sentence(phrase: &str) -> String {
+    format!("{}.", phrase.trim_end().trim_end_matches('.'))
+}
+
+/// Splits a sentence at its pairs of backticks. Each piece comes with whether it is inside one.
+pub fn pieces(mut sentence: &str) -> Vec<(&str, bool)> {
+    let mut pieces = Vec::new();
+    while let [before, code, after] = sentence.splitn(3, '`').collect::<Vec<_>>()[..]
+        && !code.is_empty()
+        && !after.starts_with('`')
+    {
+        pieces.extend([(before, false), (code, true)]);
+        sentence = after;
+    }
+    pieces.push((sentence, false));
+    pieces
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_most_telling_owner_names_a_workload() {
+        let mut workload = Workload::default();
+        let mut name_with = |change: fn(&mut Workload)| {
+            change(&mut workload);
+            workload_name("vllm", &workload)
+        };
+        assert_eq!(name_with(|_| ()), "vllm");
+        assert_eq!(
+            name_with(|w| w.unit = "vllm.service".into()),
+            "vllm.service"
+        );
+        assert_eq!(
+            name_with(|w| w.unit = "a\n.scope".into()),
+            "vllm (a\\n.scope)"
+        );
+        assert_eq!(name_with(|w| w.container = "chat".into()), "vllm (chat)");
+        assert_eq!(name_with(|w| w.hpc_job = "77".into()), "vllm (job 77)");
+        assert_eq!(name_with(|w| w.pod = "chat-0".into()), "vllm (chat-0)");
+        assert_eq!(name_with(|w| w.namespace = "ml".into()), "vllm (ml/chat-0)");
+    }
+
+    #[test]
+    fn a_slow_drip_does_not_read_as_zero() {
+        let shown = [4300.0, 5.0 / 86_400.0, 0.0, f64::NAN].map(|rate| growth(rate, text::count));
+        assert_eq!(shown, ["+4,300/s", "+5/day", "", ""]);
+    }
+
+    #[test]
+    fn any_number_is_a_time() {
+        assert_eq!(time(1_790_000_000.9), "2026-09-21 14:13:20 UTC");
+        for odd in [f64::NAN, f64::INFINITY, -1.0] {
+            assert!(time(odd).ends_with(" UTC"));
+        }
+    }
+}
