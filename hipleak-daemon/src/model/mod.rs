@@ -6,6 +6,7 @@
 mod daemon;
 mod process;
 mod resource;
+mod series;
 
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ pub use daemon::*;
 pub use process::*;
 pub use resource::*;
 use serde::{Deserialize, Serialize};
+pub use series::*;
 
 /// The latest snapshot. Readers clone the `Arc` and let go, so none can delay the monitor.
 pub type Latest = tokio::sync::watch::Receiver<Arc<Snapshot>>;

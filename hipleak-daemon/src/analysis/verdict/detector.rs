@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::leak::{Cleared, Leak, Spell};
+use super::leak::{Cleared, Leak, Period};
 use super::rule::Rule;
 use super::{Growth, Sensitivity, Trend, Unit, Verdict, is_usable};
 use crate::model::{Point, State};
@@ -50,27 +50,27 @@ impl Detector {
             .zip(self.cpu_seconds)
             .map(|(now, before)| now - before);
         self.cpu_seconds = cpu_seconds;
-        let spell = Spell {
+        let period = Period {
             seconds,
             cpu_seconds: used.unwrap_or(0.0).max(0.0),
         };
 
         if let Some(leak) = &mut self.leak {
             let was_open = leak.cleared.is_none();
-            leak.follow(&self.trend.floor, spell);
+            leak.follow(&self.trend.floor, period);
             if was_open && leak.cleared.is_some() {
                 // Or a long window would call the same rise again.
                 self.trend.floor.forget();
             }
         }
 
-        let (footholds, rises) = self.trend.survey();
+        let (minima, rises) = self.trend.update();
         if self.open_leak().is_none() {
             let rule = Rule::new(self.unit, sensitivity);
             let excused = |rise: &_| self.leak.as_ref().is_some_and(|leak| leak.excuses(rise));
             let floor = &self.trend.floor;
             let creep = || rule.creeps(&rises, floor).find(|rise| !excused(rise));
-            if let Some(rise) = rule.flood(&footholds, &rises).or_else(creep) {
+            if let Some(rise) = rule.flood(&minima, &rises).or_else(creep) {
                 self.leak = Some(Box::new(Leak::new(&rise)));
             }
         }

@@ -54,8 +54,8 @@ impl Floor {
     /// The most that it has lost in one gradual fall, as a load does in the evening.
     ///
     /// A collection or an unload is one or two drops, and does not count. Any fall becomes one
-    /// drop as its slots merge, so an ebb is remembered for a few times as long as it took.
-    pub fn ebb(&self) -> f64 {
+    /// drop as its slots merge, so a drawdown is remembered for a few times as long as it took.
+    pub fn drawdown(&self) -> f64 {
         let gradual = |fall: &[Point]| {
             let drops = || fall.windows(2).map(|pair| pair[0].1 - pair[1].1);
             drops().sum::<f64>() - 2.0 * drops().fold(0.0, f64::max)

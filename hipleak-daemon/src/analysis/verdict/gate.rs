@@ -2,7 +2,7 @@
 //! first quarter until teardown.
 
 use super::history::History;
-use super::rise::{Footholds, LAST_PART, Rise, STEPS};
+use super::rise::{LAST_PART, Rise, STEPS, SuffixMinima};
 use super::rule::{LOOSE_PACE, STEADY_PACE};
 use super::{Unit, Verdict, is_usable};
 use crate::model::{Point, State};
@@ -78,7 +78,7 @@ impl Recording {
         [0.0, 0.25, 0.5, 0.75, 1.0].into_iter().find_map(|share| {
             let until = &points[..points.partition_point(|p| p.0 <= teardown - share * settle)];
             let step = (until.last()?.0 - start) / (STEPS as f64 + LAST_PART);
-            Footholds::of(until).rise(STEPS, step).filter(|rise| {
+            SuffixMinima::of(until).rise(STEPS, step).filter(|rise| {
                 rise.is_gradual()
                     && rise.pace() >= pace
                     && rise.gain() >= DRIFT_MARGIN * rise.drift(until)

@@ -24,12 +24,12 @@ pub enum Cleared {
 
 /// Observed time, and the CPU time used in it.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Spell {
+pub struct Period {
     pub seconds: f64,
     pub cpu_seconds: f64,
 }
 
-impl Spell {
+impl Period {
     fn extend(&mut self, by: Self) {
         self.seconds += by.seconds;
         self.cpu_seconds += by.cpu_seconds;
@@ -55,9 +55,9 @@ pub struct Leak {
     /// The seconds from `base` to `top`.
     pub span: f64,
     /// The time since the call in which the floor was moving.
-    moving: Spell,
+    moving: Period,
     /// The time since `top`.
-    flat: Spell,
+    flat: Period,
     /// The seconds of `flat` in which the process worked.
     worked: f64,
     pub cleared: Option<Cleared>,
@@ -71,26 +71,26 @@ impl Leak {
             base: rise.base(),
             top: rise.base() + rise.gain(),
             span: rise.span(),
-            moving: Spell::default(),
-            flat: Spell::default(),
+            moving: Period::default(),
+            flat: Period::default(),
             worked: 0.0,
             cleared: None,
         }
     }
 
-    /// Follows the floor for one more spell.
-    pub fn follow(&mut self, floor: &Floor, spell: Spell) {
+    /// Follows the floor for one more period.
+    pub fn follow(&mut self, floor: &Floor, period: Period) {
         let level = floor.over(self.step);
-        // Also after it has cleared as flat: a slow ebb is flat for an hour first.
+        // Also after it has cleared as flat: a slow fall is flat for an hour first.
         if level <= f64::midpoint(self.base, self.top) {
             self.cleared = Some(Cleared::GivenBack);
         }
         if self.cleared.is_some() {
             return;
         }
-        self.flat.extend(spell);
-        if spell.load() >= (WORKING_SHARE * self.moving.load()).max(LEAST_LOAD) {
-            self.worked += spell.seconds;
+        self.flat.extend(period);
+        if period.load() >= (WORKING_SHARE * self.moving.load()).max(LEAST_LOAD) {
+            self.worked += period.seconds;
         }
         if level >= self.top + self.notch {
             if self.pause().is_none() {
@@ -98,7 +98,7 @@ impl Leak {
             }
             self.top = level;
             self.span += self.flat.seconds;
-            (self.flat, self.worked) = (Spell::default(), 0.0);
+            (self.flat, self.worked) = (Period::default(), 0.0);
         }
         if self.worked >= HOUR.max(self.usual_pause()) {
             self.cleared = Some(Cleared::FlatAtWork);
@@ -129,7 +129,7 @@ impl Leak {
         Some(self.flat.seconds).filter(|&flat| flat > self.usual_pause())
     }
 
-    /// Whether this was given back, and `rise` could be the same again. So a daily tide or a
+    /// Whether this was given back, and `rise` could be the same again. So a daily cycle or a
     /// slow collector is called only once.
     pub fn excuses(&self, rise: &Rise) -> bool {
         self.cleared == Some(Cleared::GivenBack)

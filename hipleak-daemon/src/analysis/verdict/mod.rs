@@ -17,52 +17,14 @@ mod rule;
 mod trend;
 
 pub use detector::{Detector, Sample};
-pub use rule::Sensitivity;
-use serde::{Deserialize, Serialize};
 pub use trend::{Growth, Trend, time_to_exhaustion};
 
 use crate::model::State;
-use crate::text;
+pub use crate::model::{Sensitivity, Unit};
 
 const MINUTE: f64 = 60.0;
 const HOUR: f64 = 60.0 * MINUTE;
 const DAY: f64 = 24.0 * HOUR;
-
-/// What a series counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Unit {
-    /// Outstanding objects
-    Objects,
-    /// Their size
-    Bytes,
-}
-
-impl Unit {
-    /// Its name in tables.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Objects => "objects",
-            Self::Bytes => "bytes",
-        }
-    }
-
-    /// An amount for people: `4,300 objects` or `1.5 GiB`.
-    pub fn amount(self, value: f64) -> String {
-        match self {
-            Self::Objects => format!("{} objects", text::count(value)),
-            Self::Bytes => text::bytes(value),
-        }
-    }
-
-    /// A rate for people: `4,300/s` or `25.6 MiB/min`.
-    pub fn rate(self, per_second: f64) -> String {
-        match self {
-            Self::Objects => text::rate(per_second, text::count),
-            Self::Bytes => text::rate(per_second, text::bytes),
-        }
-    }
-}
 
 /// What a history amounts to.
 #[derive(Clone, Debug, PartialEq)]

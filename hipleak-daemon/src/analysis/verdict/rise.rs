@@ -14,18 +14,18 @@ const EVEN_SHARE: f64 = 0.35;
 const SHORT_PAUSE: f64 = 30.0;
 
 /// The points that nothing later has undercut, oldest first. Their values rise strictly.
-pub struct Footholds(Vec<Point>);
+pub struct SuffixMinima(Vec<Point>);
 
-impl Footholds {
+impl SuffixMinima {
     pub fn of(points: &[Point]) -> Self {
-        let mut footholds: Vec<Point> = Vec::new();
+        let mut minima: Vec<Point> = Vec::new();
         for &point in points.iter().rev() {
-            if footholds.last().is_none_or(|lowest| point.1 < lowest.1) {
-                footholds.push(point);
+            if minima.last().is_none_or(|lowest| point.1 < lowest.1) {
+                minima.push(point);
             }
         }
-        footholds.reverse();
-        Self(footholds)
+        minima.reverse();
+        Self(minima)
     }
 
     /// The longest step that a rise of [`STEPS`] could have.

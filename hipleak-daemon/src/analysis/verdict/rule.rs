@@ -1,9 +1,9 @@
 //! When a rise is a leak: it is too large or too long for a warm-up, and it is not slowing.
 
 use super::floor::Floor;
-use super::rise::{Footholds, Rise};
+use super::rise::{Rise, SuffixMinima};
 use super::trend::steps;
-use super::{HOUR, MINUTE, Unit};
+use super::{HOUR, MINUTE, Sensitivity, Unit};
 
 const MIB: f64 = 1024.0 * 1024.0;
 
@@ -26,22 +26,10 @@ const WARM_UP_PACE: f64 = 0.3;
 /// The gain must be this many times the drift. A process is judged all day, so chance gets many
 /// tries.
 const DRIFT_MARGIN: f64 = 40.0;
-/// The gain must be this many times the ebb, of which noise and the slots hide a part.
-const EBB_MARGIN: f64 = 3.0;
+/// The gain must be this many times the drawdown, of which noise and the slots hide a part.
+const DRAWDOWN_MARGIN: f64 = 3.0;
 /// Pauses between requests make steps up to this long uneven. Longer ones must be gradual.
-const IDLE_SPELL: f64 = 8.0 * MINUTE;
-
-/// How much evidence a leak needs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Sensitivity {
-    /// Twice the time and twice the gain: for warm-ups of up to 40 minutes
-    Low,
-    /// Allows for warm-ups of up to 20 minutes
-    #[default]
-    Normal,
-    /// Half the time and half the gain: for test machines
-    High,
-}
+const IDLE_PERIOD: f64 = 8.0 * MINUTE;
 
 /// What a healthy process may do.
 pub struct Rule {
@@ -85,10 +73,10 @@ impl Rule {
     }
 
     /// A rise that is larger than any warm-up's.
-    pub fn flood(&self, footholds: &Footholds, rises: &[Rise]) -> Option<Rise> {
+    pub fn flood(&self, minima: &SuffixMinima, rises: &[Rise]) -> Option<Rise> {
         let shortest = FLOOD_STEP * self.patience;
         steps(shortest, 3.0 * shortest)
-            .filter_map(|step| footholds.rise(FLOOD_STEPS, step))
+            .filter_map(|step| minima.rise(FLOOD_STEPS, step))
             .chain(rises.iter().copied().filter(|rise| rise.step >= shortest))
             .find(|rise| rise.firm_gain() >= self.pool * self.patience && rise.pace() >= LOOSE_PACE)
     }
@@ -120,10 +108,10 @@ impl Rule {
     }
 }
 
-/// Whether a few jumps, noise, a wandering load or a returning tide could have made the rise.
+/// Whether a few jumps, noise, a wandering load or a daily cycle could have made the rise.
 fn could_be_chance(rise: &Rise, floor: &Floor) -> bool {
-    (rise.step > IDLE_SPELL && !rise.is_gradual())
+    (rise.step > IDLE_PERIOD && !rise.is_gradual())
         || rise.could_be_noise(floor.points())
         || rise.gain() < DRIFT_MARGIN * rise.drift(floor.points())
-        || rise.gain() < EBB_MARGIN * floor.ebb()
+        || rise.gain() < DRAWDOWN_MARGIN * floor.drawdown()
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::floor::Floor;
 use super::history::History;
-use super::rise::{Footholds, Rise, STEPS};
+use super::rise::{Rise, STEPS, SuffixMinima};
 use super::{DAY, MINUTE, is_usable};
 use crate::model::Point;
 
@@ -57,7 +57,7 @@ impl Trend {
     /// Adds a sample, at seconds on any axis. One that is not a number is ignored.
     pub fn observe(&mut self, at: f64, value: f64) {
         if self.record(at, value).is_some() {
-            self.survey();
+            self.update();
         }
     }
 
@@ -120,15 +120,15 @@ impl Trend {
     }
 
     /// Updates the growth, and returns the windows in which the floor is rising, shortest first.
-    pub(super) fn survey(&mut self) -> (Footholds, Vec<Rise>) {
-        let footholds = Footholds::of(self.floor.points());
-        let longest = footholds.longest_step().min(LONGEST_STEP);
+    pub(super) fn update(&mut self) -> (SuffixMinima, Vec<Rise>) {
+        let minima = SuffixMinima::of(self.floor.points());
+        let longest = minima.longest_step().min(LONGEST_STEP);
         let rises: Vec<Rise> = steps(SHORTEST_STEP, longest)
-            .filter_map(|step| footholds.rise(STEPS, step))
+            .filter_map(|step| minima.rise(STEPS, step))
             .filter(|rise| !rise.has_stopped())
             .collect();
         self.growth = growth(&rises, self.floor.points()).unwrap_or_default();
-        (footholds, rises)
+        (minima, rises)
     }
 }
 

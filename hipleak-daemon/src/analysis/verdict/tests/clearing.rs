@@ -64,19 +64,19 @@ fn a_leak_that_moves_every_three_hours_does_not_flap() {
 }
 
 #[test]
-fn a_daily_tide_is_called_only_on_its_first_day() {
+fn a_daily_cycle_is_called_only_on_its_first_day() {
     let mut life = Life::new(Unit::Objects, 2.0 * MINUTE);
     for _ in 0..4 {
         life.grow(0.1, 12.0 * HOUR).grow(-0.1, 12.0 * HOUR);
     }
     assert_eq!((life.state(), life.calls()), (State::Stable, 1));
 
-    // What outgrows the tide is called again.
+    // What outgrows the cycle is called again.
     assert_eq!(life.grow(2.0, 2.0 * HOUR).calls(), 2);
 }
 
 #[test]
-fn a_tide_that_was_seen_to_ebb_is_not_called_but_what_outgrows_it_is() {
+fn a_cycle_that_was_seen_to_fall_is_not_called_but_what_outgrows_it_is() {
     let mut life = Life::new(Unit::Objects, 2.0 * MINUTE);
     life.jump(5000.0).grow(-0.1, 12.0 * HOUR);
     assert_eq!(life.grow(0.1, 12.0 * HOUR).calls(), 0);

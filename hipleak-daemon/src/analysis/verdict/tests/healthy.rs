@@ -234,7 +234,7 @@ fn waves(dice: &mut Dice, shortest: f64, longest: f64) -> Case {
     })
 }
 
-/// Objects follow the day's load, which is first seen ebbing from its peak.
+/// Objects follow the day's load, which is first seen falling from its peak.
 fn day_after_evening(dice: &mut Dice) -> Case {
     let size = dice.scale(100.0, 20_000.0);
     let case = Case::new(dice, move |t| size * (1.0 + (TAU * t / DAY).cos()));
