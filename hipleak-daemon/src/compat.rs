@@ -28,7 +28,7 @@ pub mod host {
 
 #[deprecated = "a report has the call sites"]
 pub mod ledger {
-    pub use crate::analysis::ledger::{Ledger, Summary, Ticket, Truth};
+    pub use crate::analysis::ledger::{Counters as Truth, Ledger, Summary, Ticket};
 }
 
 #[deprecated = "use `collect::elf`"]

@@ -202,6 +202,7 @@ pub fn leaker() -> Process {
     leaker.overhead_seconds = 1.25;
     leaker.notes = vec!["Past 4,096 KFD events, waits spin a core.".into()];
     leaker.blind_spots = vec!["/home/ml/libcuda.so.1 could not be probed.".into()];
+    leaker.caller = crate::analysis::caller::of(&leaker);
     leaker
 }
 

@@ -28,6 +28,7 @@ use serde::de::DeserializeOwned;
 use shelf::{Change, Fill, Shelf};
 use trouble::{Kind, Trouble};
 
+use crate::analysis::caller;
 use crate::model::Process;
 
 /// Where the state folder is unless `--state-dir` says otherwise.
@@ -187,8 +188,12 @@ pub fn stored_reports(dir: &Path, pid: Option<u32>) -> io::Result<Stored> {
     let mut stored = Stored::default();
     for name in folder.names()? {
         if names::pid_of_report(&name).is_some_and(|found| pid.is_none_or(|pid| pid == found)) {
-            match file::read(&folder, &name) {
-                Ok(report) => stored.reports.push(report),
+            match file::read::<Process>(&folder, &name) {
+                Ok(mut report) => {
+                    // Release 0.1 stored no caller.
+                    report.caller = report.caller.take().or_else(|| caller::of(&report));
+                    stored.reports.push(report);
+                }
                 Err(problem) => stored.unusable.push((dir.join(name), problem)),
             }
         }

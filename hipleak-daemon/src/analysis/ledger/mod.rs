@@ -1,7 +1,7 @@
 //! Pairs sampled acquires with their releases, which gives the ages and call sites of the objects
 //! that survive. Pure and bounded; the counts themselves never depend on it.
 
-mod book;
+mod reservoir;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -12,7 +12,9 @@ use std::sync::Arc;
 use hipleak_common::{Object, Sample};
 pub use summary::Summary;
 
-use self::book::{Book, Entry, Origin};
+pub(crate) use self::Counters as Truth;
+
+use self::reservoir::{Entry, Origin, Reservoir};
 use crate::catalog::Resource;
 use crate::model::Frame;
 
@@ -20,10 +22,10 @@ use crate::model::Frame;
 const SURVIVAL: f64 = 1.0;
 /// The most stacks that wait for that: about 3 MiB.
 const MOST_WAITING: usize = 512;
-/// The entries of all books together, which each book has an equal part of, within bounds.
+/// The entries of all reservoirs together, which each reservoir has an equal part of, within bounds.
 const ENTRIES_IN_ALL: usize = 1 << 16;
-const SMALLEST_BOOK: usize = 32;
-const LARGEST_BOOK: usize = 1024;
+const SMALLEST_RESERVOIR: usize = 32;
+const LARGEST_RESERVOIR: usize = 1024;
 
 /// Names one sample for as long as it is in the ledger, even if its handle is reused.
 #[derive(Clone, Copy, Debug)]
@@ -32,9 +34,9 @@ pub struct Ticket {
     pub sample: Sample,
 }
 
-/// What the kernel's counter says about a book's objects.
+/// What the kernel's counter says about a reservoir's objects.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Truth {
+pub struct Counters {
     /// How many are outstanding.
     pub outstanding: u64,
     /// How many bulk releases there have been.
@@ -45,7 +47,7 @@ pub struct Truth {
 
 /// The sampled objects of all processes. `S` is a stack that has yet to be unwound.
 pub struct Ledger<S> {
-    books: HashMap<(u32, u16), Book<S>>,
+    reservoirs: HashMap<(u32, u16), Reservoir<S>>,
     /// Entries with a stack, oldest first. Some have been released since.
     waiting: VecDeque<Ticket>,
     random: fastrand::Rng,
@@ -53,10 +55,10 @@ pub struct Ledger<S> {
 }
 
 impl<S> Ledger<S> {
-    /// An empty ledger that thins its books with `random`.
+    /// An empty ledger that thins its reservoirs with `random`.
     pub fn new(random: fastrand::Rng) -> Self {
         Self {
-            books: HashMap::new(),
+            reservoirs: HashMap::new(),
             waiting: VecDeque::new(),
             random,
             dropped_stacks: 0,
@@ -69,17 +71,18 @@ impl<S> Ledger<S> {
             self.make_room_for_stack();
             self.waiting.push_back(Ticket { sample });
         }
-        let capacity = (ENTRIES_IN_ALL / (self.books.len() + 1)).clamp(SMALLEST_BOOK, LARGEST_BOOK);
-        let book = self
-            .books
+        let capacity = (ENTRIES_IN_ALL / (self.reservoirs.len() + 1))
+            .clamp(SMALLEST_RESERVOIR, LARGEST_RESERVOIR);
+        let reservoir = self
+            .reservoirs
             .entry(key(sample.object))
-            .or_insert_with(|| Book::new(sample.object.epoch));
-        book.enter_epoch(sample.object.epoch);
-        if book.entries.len() >= capacity {
-            book.thin(&mut self.random);
+            .or_insert_with(|| Reservoir::new(sample.object.epoch));
+        reservoir.enter_epoch(sample.object.epoch);
+        if reservoir.entries.len() >= capacity {
+            reservoir.thin(&mut self.random);
         }
         let origin = stack.map_or(Origin::Unknown, |stack| Origin::Waiting(Box::new(stack)));
-        book.entries.insert(
+        reservoir.entries.insert(
             sample.object.handle,
             Entry {
                 at: sample.at,
@@ -92,8 +95,8 @@ impl<S> Ledger<S> {
 
     /// Strikes an object out, if it was sampled.
     pub fn released(&mut self, object: Object) {
-        if let Some(book) = self.books.get_mut(&key(object)) {
-            book.entries.remove(&object.handle);
+        if let Some(reservoir) = self.reservoirs.get_mut(&key(object)) {
+            reservoir.entries.remove(&object.handle);
         }
     }
 
@@ -124,23 +127,23 @@ impl<S> Ledger<S> {
         }
     }
 
-    /// Squares a book with the kernel's counter, and sums it up. `None` if it has no samples.
+    /// Squares a reservoir with the kernel's counter, and sums it up. `None` if it has no samples.
     pub fn review(
         &mut self,
         serial: u32,
         resource: Resource,
-        truth: Truth,
+        counters: Counters,
         now: f64,
     ) -> Option<Summary> {
-        let book = self.books.get_mut(&(serial, resource as u16))?;
-        book.reconcile(truth, now);
-        Summary::of(book, resource, now)
+        let reservoir = self.reservoirs.get_mut(&(serial, resource as u16))?;
+        reservoir.reconcile(counters, now);
+        Summary::of(reservoir, resource, now)
     }
 
-    /// Drops the books of processes whose serial is not `live`.
+    /// Drops the reservoirs of processes whose serial is not `live`.
     pub fn retain(&mut self, live: impl Fn(u32) -> bool) {
-        self.books.retain(|&(serial, _), _| live(serial));
-        self.books.shrink_to(2 * self.books.len());
+        self.reservoirs.retain(|&(serial, _), _| live(serial));
+        self.reservoirs.shrink_to(2 * self.reservoirs.len());
     }
 
     /// How many stacks were dropped because too many waited.
@@ -162,7 +165,7 @@ impl<S> Ledger<S> {
 
     fn entry(&mut self, Ticket { sample }: Ticket) -> Option<&mut Entry<S>> {
         let entry = self
-            .books
+            .reservoirs
             .get_mut(&key(sample.object))?
             .entries
             .get_mut(&sample.object.handle)?;

@@ -1,9 +1,9 @@
-//! What a book says about the objects that are outstanding.
+//! What a reservoir says about the objects that are outstanding.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::book::{Book, Entry, Origin};
+use super::reservoir::{Entry, Origin, Reservoir};
 use super::seconds;
 use crate::catalog::Resource;
 use crate::model::{AgeBucket, Frame, Site};
@@ -26,8 +26,8 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub(super) fn of<S>(book: &Book<S>, resource: Resource, now: f64) -> Option<Self> {
-        let objects = book.objects();
+    pub(super) fn of<S>(reservoir: &Reservoir<S>, resource: Resource, now: f64) -> Option<Self> {
+        let objects = reservoir.objects();
         let age = |entry: &Entry<S>| (now - seconds(entry.at)).max(0.0);
         let bounds = AGES.map(Some).into_iter().chain([None]);
         let mut ages: Vec<_> = bounds
@@ -36,7 +36,7 @@ impl Summary {
                 share: 0.0,
             })
             .collect();
-        for entry in book.entries.values() {
+        for entry in reservoir.entries.values() {
             ages[AGES.partition_point(|&bound| bound as f64 <= age(entry))].share +=
                 entry.weight / objects;
         }
@@ -44,7 +44,8 @@ impl Summary {
         // Objects too young to have been unwound are in flight, and no evidence either way. Stacks
         // that were dropped under load are as likely to be of one site as the others are.
         let settled = || {
-            book.entries
+            reservoir
+                .entries
                 .values()
                 .filter(|entry| matches!(entry.origin, Origin::Known(_)))
         };
@@ -89,7 +90,7 @@ impl Summary {
         });
         (objects > 0.0).then_some(Self {
             objects,
-            has_gaps: book.has_gaps,
+            has_gaps: reservoir.has_gaps,
             ages,
             sites,
         })

@@ -15,7 +15,7 @@ struct World {
     random: Rng,
     live: Vec<(u64, &'static str)>,
     free: Vec<u64>,
-    truth: Truth,
+    counters: Counters,
     now: u64,
 }
 
@@ -27,7 +27,7 @@ impl World {
             random,
             live: Vec::new(),
             free: Vec::new(),
-            truth: Truth::default(),
+            counters: Counters::default(),
             now: 0,
         }
     }
@@ -37,7 +37,7 @@ impl World {
             handle,
             serial: 1,
             resource: SIGNAL as u16,
-            epoch: self.truth.epoch.try_into().unwrap(),
+            epoch: self.counters.epoch.try_into().unwrap(),
         }
     }
 
@@ -62,7 +62,7 @@ impl World {
         let (handle, _) = self.live.swap_remove(index);
         self.free.push(handle);
         if lost {
-            self.truth.lost_releases += 1;
+            self.counters.lost_releases += 1;
         } else {
             self.ledger.released(self.object(handle));
         }
@@ -77,8 +77,9 @@ impl World {
     fn review(&mut self) -> Option<Summary> {
         self.now += 2000 * MILLISECOND;
         self.unwind();
-        self.truth.outstanding = self.live.len() as u64;
-        self.ledger.review(1, SIGNAL, self.truth, seconds(self.now))
+        self.counters.outstanding = self.live.len() as u64;
+        self.ledger
+            .review(1, SIGNAL, self.counters, seconds(self.now))
     }
 
     fn true_share(&self, site: &str) -> f64 {
@@ -158,7 +159,7 @@ fn a_thinly_sampled_leak_outweighs_a_pool_and_a_busy_site_in_bounded_memory() {
                 .iter()
                 .map(|site| site.samples as usize)
                 .sum::<usize>()
-                <= LARGEST_BOOK
+                <= LARGEST_RESERVOIR
         );
     }
 }
@@ -196,10 +197,10 @@ fn a_late_answer_does_not_name_the_handles_next_owner() {
 }
 
 #[test]
-fn a_bulk_release_or_the_end_of_the_process_empties_the_book() {
+fn a_bulk_release_or_the_end_of_the_process_empties_the_reservoir() {
     let mut world = World::new(0);
     world.acquire("old", 1);
-    world.truth.epoch += 1;
+    world.counters.epoch += 1;
     assert!(world.review().is_none());
     world.acquire("new", 1);
     assert_eq!(world.review().unwrap().sites.len(), 1);
@@ -265,13 +266,13 @@ fn under_loss_reuse_and_sampling_at_once_only_live_objects_are_blamed() {
                 continue;
             };
             assert!(share(&summary, "busy") < 1e-9, "seed {seed}");
-            assert_eq!(summary.has_gaps, world.truth.lost_releases > 0);
+            assert_eq!(summary.has_gaps, world.counters.lost_releases > 0);
             let live: HashSet<_> = world.live.iter().map(|&(handle, _)| handle).collect();
             let mut kept = world
                 .ledger
-                .books
+                .reservoirs
                 .values()
-                .flat_map(|book| book.entries.keys());
+                .flat_map(|reservoir| reservoir.entries.keys());
             assert!(kept.all(|handle| live.contains(handle)), "seed {seed}");
         }
         blamed += world.review().unwrap().objects / world.live.len() as f64 / 30.0;

@@ -2,9 +2,9 @@
 
 mod api;
 mod cache;
+mod cfi;
 mod demangle;
-mod rule;
-mod site;
+mod location;
 mod space;
 #[cfg(test)]
 mod tests;
@@ -17,8 +17,8 @@ use std::{
 
 use self::{
     cache::Cache,
-    rule::Registers,
-    site::Site,
+    cfi::Registers,
+    location::Location,
     space::{FileId, Space},
 };
 use crate::catalog::Runtime;
@@ -60,13 +60,13 @@ pub struct ProcessKey {
 pub struct Unwinder {
     host: Host,
     spaces: Cache<ProcessKey, Space>,
-    sites: Sites,
+    locations: Locations,
     stacks: HashSet<Arc<[Frame]>>,
     stacks_held: usize,
 }
 
 /// By file and file offset, so that processes share them.
-type Sites = Cache<(FileId, u64), Arc<Site>>;
+type Locations = Cache<(FileId, u64), Arc<Location>>;
 
 impl Unwinder {
     /// An unwinder for the processes of `host`.
@@ -74,7 +74,7 @@ impl Unwinder {
         Self {
             host,
             spaces: Cache::new(CACHE_BYTES),
-            sites: Cache::new(CACHE_BYTES),
+            locations: Cache::new(CACHE_BYTES),
             stacks: HashSet::new(),
             stacks_held: 0,
         }
@@ -95,7 +95,13 @@ impl Unwinder {
             Some(space) => space,
             None => Space::read(&self.host, process.pid)?,
         };
-        let frames = walk(&mut space, &mut self.sites, callee, callee_runtime, stack);
+        let frames = walk(
+            &mut space,
+            &mut self.locations,
+            callee,
+            callee_runtime,
+            stack,
+        );
         let bytes = space.bytes();
         self.spaces.put(process, space, bytes);
         Some(self.share(frames?))
@@ -110,7 +116,7 @@ impl Unwinder {
 
     fn forget_before(&mut self, cutoff: Instant) {
         self.spaces.forget_before(cutoff);
-        self.sites.forget_before(cutoff);
+        self.locations.forget_before(cutoff);
         self.drop_loose_stacks();
     }
 
@@ -135,7 +141,7 @@ impl Unwinder {
 
 fn walk(
     space: &mut Space,
-    sites: &mut Sites,
+    locations: &mut Locations,
     callee: &str,
     runtime: Runtime,
     stack: &Stack,
@@ -145,14 +151,14 @@ fn walk(
     let mut next = Some(Registers::of(stack));
     while let Some(registers) = next.filter(|_| frames.len() < MAX_FRAMES) {
         // One byte back is inside the call, even where that is its function's last instruction.
-        let (frame, site) = space.locate(registers.ip.wrapping_sub(1), sites)?;
-        if let (Some((called, runtime)), Some(inner)) = (&site.calls, frames.last())
+        let (frame, location) = space.locate(registers.ip.wrapping_sub(1), locations)?;
+        if let (Some((called, runtime)), Some(inner)) = (&location.calls, frames.last())
             && inner.function.as_ref() != Some(called)
         {
             frames.push(space.entry_point(called, *runtime, Some(inner)));
         }
         frames.push(frame);
-        next = (site.rule.as_ref()).and_then(|rule| rule.caller(registers, stack));
+        next = (location.rule.as_ref()).and_then(|rule| rule.caller(registers, stack));
     }
     frames.truncate(MAX_FRAMES);
     Some(frames)

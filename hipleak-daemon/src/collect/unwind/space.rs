@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Sites, site::Site};
+use super::{Locations, location::Location};
 use crate::catalog::Runtime;
 use crate::collect::elf::{file::Elf, file_name};
 use crate::collect::procfs::{Host, Mapping, ProcessDir};
@@ -86,7 +86,11 @@ impl Space {
 
     /// The frame for an address in a `call`, and what its file says of it. `None` if that would
     /// take the process, and it is gone.
-    pub fn locate(&mut self, address: u64, sites: &mut Sites) -> Option<(Frame, Arc<Site>)> {
+    pub fn locate(
+        &mut self,
+        address: u64,
+        locations: &mut Locations,
+    ) -> Option<(Frame, Arc<Location>)> {
         let Some(index) = self.module_at(address) else {
             let module = "[unknown]".to_owned();
             return Some((
@@ -97,16 +101,16 @@ impl Space {
                 Arc::default(),
             ));
         };
-        let site = match self.site(index, address, sites) {
-            Ok(site) => site,
+        let location = match self.location(index, address, locations) {
+            Ok(location) => location,
             Err(_) => self.process().map(|_| Arc::default())?,
         };
         let frame = Frame {
-            function: site.function.clone(),
-            offset: site.address,
+            function: location.function.clone(),
+            offset: location.address,
             ..self.modules[index].frame()
         };
-        Some((frame, site))
+        Some((frame, location))
     }
 
     /// The frame for an entry point of `runtime` that is no longer on the stack. Where the process
@@ -150,12 +154,17 @@ impl Space {
         find(&self.modules)
     }
 
-    fn site(&mut self, index: usize, address: u64, sites: &mut Sites) -> io::Result<Arc<Site>> {
+    fn location(
+        &mut self,
+        index: usize,
+        address: u64,
+        locations: &mut Locations,
+    ) -> io::Result<Arc<Location>> {
         let id = self.identify(index)?;
         let mapping = &self.modules[index].mapping;
         let offset = (address - mapping.start).wrapping_add(mapping.offset);
-        let site = if let Some(site) = sites.take(&(id, offset)) {
-            site
+        let location = if let Some(location) = locations.take(&(id, offset)) {
+            location
         } else {
             let file = self.open(index)?;
             // Other processes will trust the result, so it must come from the file that `id` names.
@@ -163,10 +172,10 @@ impl Space {
                 self.modules[index].identity = None;
                 return Err(io::Error::other("the file has changed"));
             }
-            Arc::new(Site::read(&file, offset).unwrap_or_default())
+            Arc::new(Location::read(&file, offset).unwrap_or_default())
         };
-        sites.put((id, offset), Arc::clone(&site), site.bytes());
-        Ok(site)
+        locations.put((id, offset), Arc::clone(&location), location.bytes());
+        Ok(location)
     }
 
     fn identify(&mut self, index: usize) -> io::Result<FileId> {

@@ -198,8 +198,8 @@ fn damaged_files_and_stacks_cause_no_panic() {
     for _ in 0..2000 {
         fs::write(&copy, damage(&sound, &mut random)).unwrap();
         let offset = frames[random.usize(3..6)].offset.unwrap();
-        let site = Site::read(&fs::File::open(&copy).unwrap(), offset);
-        if let Some(rule) = site.and_then(|site| site.rule) {
+        let location = Location::read(&fs::File::open(&copy).unwrap(), offset);
+        if let Some(rule) = location.and_then(|location| location.rule) {
             unwound += usize::from(rule.caller(Registers::of(&stack), &stack).is_some());
         }
         traced.stack.bytes = damage(&stack.bytes[..400], &mut random).into();

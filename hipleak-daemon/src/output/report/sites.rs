@@ -1,10 +1,10 @@
 //! Makes call sites readable.
 
-use std::cmp::Reverse;
-
 use super::document::{Block, Span, fact, prose};
-use crate::catalog::Runtime;
-use crate::model::{Frame, Layer, Process, ResourceUse, Site, State};
+use crate::analysis::caller::{self, Activity};
+pub(super) use crate::analysis::caller::{path, weight};
+use crate::catalog::Resource;
+use crate::model::{Frame, Process, ResourceUse, Site};
 use crate::output::{columns, words};
 use crate::text;
 
@@ -27,11 +27,6 @@ pub fn largest(used: &ResourceUse) -> Vec<&Site> {
     sites
 }
 
-/// A site's share of the objects or of the bytes, whichever is larger.
-pub fn weight(site: &Site) -> f64 {
-    site.share.max(site.bytes_share.unwrap_or(0.0))
-}
-
 pub fn percent(share: f64) -> String {
     let decimals = usize::from(share < 0.0095);
     format!("{:.decimals$}%", share * 100.0)
@@ -39,8 +34,7 @@ pub fn percent(share: f64) -> String {
 
 /// Whether all that a site still holds was made as the process started.
 pub fn is_pool(site: &Site, process: &Process) -> bool {
-    let life = process.observed_at - process.started_at;
-    life - site.newest_age_seconds < (life / 4.0).min(900.0)
+    caller::activity(site, process) == Activity::StartupPool
 }
 
 /// The call sites of a resource, each with its stack.
@@ -69,13 +63,10 @@ pub fn blocks(used: &ResourceUse, process: &Process) -> Vec<Block<'static>> {
 }
 
 fn describe(site: &Site, process: &Process) -> String {
-    let life = process.observed_at - process.started_at;
-    let kind = if is_pool(site, process) {
-        "A start-up pool: the"
-    } else if site.newest_age_seconds <= (life / 10.0).clamp(5.0, 3600.0) {
-        "Still adding objects: the"
-    } else {
-        "The"
+    let kind = match caller::activity(site, process) {
+        Activity::StartupPool => "A start-up pool: the",
+        Activity::Adding => "Still adding objects: the",
+        Activity::Idle => "The",
     };
     let bytes = (site.bytes_share).map_or_else(String::new, |share| {
         format!(" and {} of the bytes", percent(share))
@@ -88,29 +79,12 @@ fn describe(site: &Site, process: &Process) -> String {
     )
 }
 
-/// The one site to name for a process that grows, as `98% of hip_event` and its [`path`].
-///
-/// Where the program keeps handles, the call that made those is the one to fix.
+/// The process's caller, as `98% of hip_event` and its path.
 pub fn culprit(process: &Process) -> Option<(String, String)> {
-    let layer = process.diagnosis.as_ref().map(|found| found.layer);
-    let growing = process
-        .resources
-        .iter()
-        .filter(|used| used.state != State::Stable);
-    let used = growing.min_by_key(|used| {
-        let in_hsa = used.resource.runtime() == Runtime::Hsa;
-        (
-            Reverse(used.state),
-            in_hsa == (layer == Some(Layer::Application)),
-        )
-    })?;
-    let site = largest(used)
-        .into_iter()
-        .find(|site| !is_pool(site, process))?;
-    Some((
-        format!("{} of {}", percent(weight(site)), used.resource),
-        path(site),
-    ))
+    let caller = process.caller.as_ref()?;
+    let made = caller.resource.map_or("new memory", Resource::name);
+    let share = format!("{} of {made}", percent(caller.share));
+    Some((share, caller.path.clone()))
 }
 
 /// One line a frame, innermost first. Unnamed neighbours in one module share theirs.
@@ -142,20 +116,4 @@ fn stack(frames: &[Frame]) -> Vec<String> {
 
 fn offset(frame: &Frame) -> String {
     (frame.offset).map_or_else(String::new, |offset| format!("+{offset:#x}"))
-}
-
-/// A stack in one line: the two callers nearest the runtime, the call they made, and the acquire.
-pub fn path(site: &Site) -> String {
-    let frames = &site.frames;
-    let in_runtime = |frame: &Frame| Runtime::of_library(&frame.module).is_some();
-    let entry = frames.iter().rposition(in_runtime).unwrap_or(0);
-    let name = |frame: &Frame| match &frame.function {
-        Some(name) => columns::clip(&text::printable(name), 48),
-        None => format!("{}{}", frame.module, offset(frame)),
-    };
-    let names: Vec<_> = (frames.iter().enumerate().rev())
-        .filter(|&(depth, _)| depth == 0 || (entry..=entry + 2).contains(&depth))
-        .map(|(_, frame)| name(frame))
-        .collect();
-    names.join(" → ")
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{SURVIVAL, Truth, seconds};
+use super::{Counters, SURVIVAL, seconds};
 use crate::model::Frame;
 
 /// Where an object was made.
@@ -45,7 +45,7 @@ impl<S> Entry<S> {
     }
 }
 
-pub struct Book<S> {
+pub struct Reservoir<S> {
     /// By handle.
     pub entries: HashMap<u64, Entry<S>>,
     /// Whether entries have been dropped for fear that their releases were lost.
@@ -55,7 +55,7 @@ pub struct Book<S> {
     reconciled_at: f64,
 }
 
-impl<S> Book<S> {
+impl<S> Reservoir<S> {
     pub fn new(epoch: u16) -> Self {
         Self {
             entries: HashMap::new(),
@@ -111,14 +111,14 @@ impl<S> Book<S> {
     }
 
     /// Drops entries that may have been released unseen, since those would blame the innocent.
-    pub fn reconcile(&mut self, truth: Truth, now: f64) {
-        self.enter_epoch((truth.epoch & 0xffff) as u16);
-        if truth.lost_releases != self.lost_releases {
-            (self.lost_releases, self.has_gaps) = (truth.lost_releases, true);
+    pub fn reconcile(&mut self, counters: Counters, now: f64) {
+        self.enter_epoch((counters.epoch & 0xffff) as u16);
+        if counters.lost_releases != self.lost_releases {
+            (self.lost_releases, self.has_gaps) = (counters.lost_releases, true);
             // Most objects die young, so the old survivors are kept unless the count disowns them.
             let cutoff = self.reconciled_at - SURVIVAL;
             self.entries.retain(|_, entry| seconds(entry.at) < cutoff);
-            if self.objects() > 2.0 * truth.outstanding as f64 {
+            if self.objects() > 2.0 * counters.outstanding as f64 {
                 self.entries.clear();
             }
         }

@@ -2,12 +2,12 @@
 
 use std::fs::File;
 
-use super::{api, demangle, rule::Rule};
+use super::{api, cfi::Rule, demangle};
 use crate::catalog::Runtime;
 use crate::collect::elf::file::Elf;
 
 #[derive(Default)]
-pub struct Site {
+pub struct Location {
     /// The address of the call's last byte, as the file counts.
     pub address: Option<u64>,
     pub function: Option<String>,
@@ -17,7 +17,7 @@ pub struct Site {
     pub rule: Option<Rule>,
 }
 
-impl Site {
+impl Location {
     /// Reads the call whose last byte is at the file offset `offset`.
     pub fn read(file: &File, offset: u64) -> Option<Self> {
         let elf = Elf::parse(file).ok()?;
