@@ -1,4 +1,4 @@
-//! How far a process can grow before a memory cgroup has it killed.
+//! How far a process can grow before a memory cgroup has it killed or stalled.
 
 use std::path::{Path, PathBuf};
 
@@ -59,7 +59,10 @@ impl Host {
             return 0;
         }
         chain
-            .filter_map(|folder| left(folder, "memory.swap.max", "memory.swap.current"))
+            .filter_map(|folder| {
+                let swap = limit(folder, &["memory.swap.max", "memory.swap.high"])?;
+                left(swap, folder, "memory.swap.current")
+            })
             .fold(free, u64::min)
     }
 }
@@ -71,40 +74,44 @@ struct Room {
 }
 
 fn room_v1(folder: &Path) -> Option<Room> {
-    let ram = left(folder, "memory.limit_in_bytes", "memory.usage_in_bytes")?;
-    let both = left(
-        folder,
-        "memory.memsw.limit_in_bytes",
-        "memory.memsw.usage_in_bytes",
-    );
+    let ram = limit(folder, &["memory.limit_in_bytes"])?;
     let cache = stat_sum(folder, &["total_active_file", "total_inactive_file"])?;
+    let with_swap = limit(folder, &["memory.memsw.limit_in_bytes"])
+        .and_then(|both| left(both + cache, folder, "memory.memsw.usage_in_bytes"));
     Some(Room {
-        ram: ram.saturating_add(cache),
-        with_swap: both.unwrap_or(u64::MAX).saturating_add(cache),
+        ram: left(ram + cache, folder, "memory.usage_in_bytes")?,
+        with_swap: with_swap.unwrap_or(u64::MAX),
     })
 }
 
 fn room_v2(folder: &Path) -> Option<Room> {
-    let ram = left(folder, "memory.max", "memory.current")?;
+    // Past `memory.high` nothing is killed, but a process that keeps growing all but stops.
+    let ram = limit(folder, &["memory.max", "memory.high"])?;
     // Not `file`: that includes tmpfs and locked pages, which cannot be dropped.
     let cache = stat_sum(
         folder,
         &["active_file", "inactive_file", "slab_reclaimable"],
     )?;
     Some(Room {
-        ram: ram.saturating_add(cache),
+        ram: left(ram + cache, folder, "memory.current")?,
         with_swap: u64::MAX,
     })
 }
 
-/// A limit minus its usage; none where there is no limit.
-fn left(folder: &Path, limit: &str, usage: &str) -> Option<u64> {
-    let limit = (read::number(folder.join(limit)).ok()).filter(|&limit| limit < UNLIMITED)?;
+/// The lowest of these limits; none where none is set.
+fn limit(folder: &Path, names: &[&str]) -> Option<u64> {
+    (names.iter())
+        .filter_map(|name| read::number(folder.join(name)).ok())
+        .filter(|&limit| limit < UNLIMITED)
+        .min()
+}
+
+fn left(limit: u64, folder: &Path, usage: &str) -> Option<u64> {
     Some(limit.saturating_sub(read::number(folder.join(usage)).ok()?))
 }
 
 fn stat_sum(folder: &Path, keys: &[&str]) -> Option<u64> {
     let stat = read::file(folder.join("memory.stat")).ok()?;
     let sizes = keys.iter().filter_map(|key| read::size(&stat, key));
-    Some(sizes.fold(0, u64::saturating_add))
+    Some(sizes.fold(0, u64::saturating_add).min(UNLIMITED))
 }

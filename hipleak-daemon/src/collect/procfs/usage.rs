@@ -6,9 +6,13 @@ use rustix::fs::{AtFlags, PROC_SUPER_MAGIC};
 
 use super::{Host, ProcessDir, read};
 
-/// Anonymous memory plus swap in `/proc/PID/status`, in bytes.
+/// Anonymous memory, shared memory and swap in `/proc/PID/status`, in bytes.
+///
+/// CUDA's pinned memory is shared memory. `VmPin` and `VmLck` would count the same pages again.
 pub fn parse_memory(status: &[u8]) -> Option<u64> {
-    read::size(status, "RssAnon:")?.checked_add(read::size(status, "VmSwap:").unwrap_or(0))
+    (["RssShmem:", "VmSwap:"].iter())
+        .filter_map(|key| read::size(status, key))
+        .try_fold(read::size(status, "RssAnon:")?, u64::checked_add)
 }
 
 /// The soft limit on open files in `/proc/PID/limits`.
@@ -37,10 +41,24 @@ pub fn parse_free_memory(meminfo: &[u8]) -> Option<FreeMemory> {
 }
 
 impl ProcessDir {
-    /// Its anonymous memory plus swap, in bytes.
+    /// The memory that cannot be dropped like a cache, in bytes: anonymous, shared and swapped.
     pub fn memory(&self) -> io::Result<u64> {
         // The lines are missing once an exiting thread has let go of its memory.
         parse_memory(&self.read("status")?).ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+
+    /// The bytes that it has read so far, plus those that it has mapped from files now.
+    ///
+    /// This falls when a file is unmapped, so add up its rises. Sockets count where they are read
+    /// with `read`; the kernel keeps no count of `recv`. It never waits for the mmap lock.
+    pub fn input_bytes(&self) -> io::Result<u64> {
+        let mapped =
+            read::size(&self.read("status")?, "RssFile:").ok_or(io::ErrorKind::NotFound)?;
+        // A kernel without I/O accounting has no such file.
+        let accounts = self.read("io").unwrap_or_default();
+        let count = |key| read::size(&accounts, key).unwrap_or(0);
+        // What came from storage overlaps with both, but alone has io_uring and unmapped files.
+        Ok((count("rchar:").saturating_add(mapped)).max(count("read_bytes:")))
     }
 
     /// How many descriptors it has open.

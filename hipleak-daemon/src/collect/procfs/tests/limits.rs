@@ -59,6 +59,53 @@ fn usage_and_limits_are_read() {
 }
 
 #[test]
+fn pinned_and_shared_memory_count_once() {
+    let tree = Tree::new();
+    let pinned = "RssShmem:\t 4096 kB\nVmPin:\t 4096 kB\nVmLck:\t 2048 kB\n";
+    tree.write_own("status", format!("{STATUS}{pinned}"));
+    assert_eq!(tree.process().memory().unwrap(), 7 * MIB);
+}
+
+#[test]
+fn input_counts_once_however_it_came() {
+    for (how, read, mapped, from_storage) in [
+        ("read from the page cache", 100, 0, 0),
+        ("read from storage", 100, 0, 100),
+        ("mapped from the page cache", 0, 100, 0),
+        ("read and mapped from storage", 40, 60, 100),
+        ("through io_uring, or unmapped since", 0, 0, 100),
+    ] {
+        let tree = Tree::new();
+        tree.write_own("status", format!("RssFile:\t{mapped} kB\n"));
+        let (read, from_storage) = (read << 10, from_storage << 10);
+        let io = format!("rchar: {read}\nwchar: 7\nread_bytes: {from_storage}\n");
+        tree.write_own("io", io);
+        assert_eq!(tree.process().input_bytes().unwrap(), 100 << 10, "{how}");
+    }
+}
+
+#[test]
+fn v2_heeds_the_lower_of_high_and_max() {
+    let tree = Tree::new();
+    tree.write_own("cgroup", "0::/a\n");
+    limit_v2(&tree, "a", 1000 * MIB);
+    let set = |name, mib: u64| tree.set(&format!("{V2}/a"), &[(name, &(mib * MIB))]);
+    // Usage may stand above `memory.high`, and caches make up for only so much of that.
+    for (high, left) in [
+        (2000, "a 600"),
+        (700, "a 300"),
+        (500, "a 100"),
+        (300, "a 0"),
+    ] {
+        set("memory.high", high);
+        assert_eq!(headroom(&tree), [left]);
+    }
+    set("memory.high", 700);
+    tree.write(format!("{V2}/a/memory.max"), "max\n");
+    assert_eq!(headroom(&tree), ["a 300"]);
+}
+
+#[test]
 fn v2_counts_ancestors_caches_and_the_swap_that_is_allowed() {
     let tree = Tree::new();
     tree.write_own("cgroup", "0::/a.slice/b.slice/c.service\n");
