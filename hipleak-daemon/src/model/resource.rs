@@ -147,4 +147,6 @@ pub struct Frame {
 impl Frame {
     /// The `module` of a frame of the Python interpreter's own stack.
     pub const PYTHON: &str = "[python]";
+    /// The `module` of the page fault or system call that a stack of host memory begins with.
+    pub const KERNEL: &str = "[kernel]";
 }

@@ -1,7 +1,7 @@
 //! Unwinds and names stacks. `docs/call-sites.md` has the method and its limits.
 
 mod api;
-mod cache;
+pub(crate) mod cache;
 mod cfi;
 mod demangle;
 mod location;
@@ -91,6 +91,19 @@ impl Unwinder {
         callee_runtime: Runtime,
         stack: &Stack,
     ) -> Option<Arc<[Frame]>> {
+        self.name_within(process, callee, Some(callee_runtime), stack, Vec::new())
+    }
+
+    /// As [`Self::name`], followed by an interpreter's `outer` frames. A `callee` of no runtime is
+    /// the kernel's.
+    pub(crate) fn name_within(
+        &mut self,
+        process: ProcessKey,
+        callee: &str,
+        callee_runtime: Option<Runtime>,
+        stack: &Stack,
+        outer: Vec<Frame>,
+    ) -> Option<Arc<[Frame]>> {
         let mut space = match self.spaces.take(&process) {
             Some(space) => space,
             None => Space::read(&self.host, process.pid)?,
@@ -104,7 +117,7 @@ impl Unwinder {
         );
         let bytes = space.bytes();
         self.spaces.put(process, space, bytes);
-        Some(self.share(frames?))
+        Some(self.share(frames?.into_iter().chain(outer).collect()))
     }
 
     /// Forgets what has not been used for a minute.
@@ -143,11 +156,18 @@ fn walk(
     space: &mut Space,
     locations: &mut Locations,
     callee: &str,
-    runtime: Runtime,
+    runtime: Option<Runtime>,
     stack: &Stack,
 ) -> Option<Vec<Frame>> {
     space.refresh_if_old();
-    let mut frames = vec![space.entry_point(callee, runtime, None)];
+    let mut frames = vec![match runtime {
+        Some(runtime) => space.entry_point(callee, runtime, None),
+        None => Frame {
+            function: Some(callee.to_owned()),
+            module: Frame::KERNEL.to_owned(),
+            ..Frame::default()
+        },
+    }];
     let mut next = Some(Registers::of(stack));
     while let Some(registers) = next.filter(|_| frames.len() < MAX_FRAMES) {
         // One byte back is inside the call, even where that is its function's last instruction.
