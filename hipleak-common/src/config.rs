@@ -28,6 +28,8 @@ pub struct KernelLayout {
     pub task_thread_pid: u32,
     /// `signal_struct.live`
     pub signal_live: u32,
+    /// `signal_struct.group_exit_code`
+    pub signal_exit_code: u32,
     /// `pid.level`
     pub pid_level: u32,
     /// `pid.numbers`, an array of `{ int nr; struct pid_namespace *ns; }`

@@ -26,6 +26,8 @@ pub struct Rule {
     pub size_arg: u8,
     /// For [`Action::Open`] and [`Action::Close`]: which count of opens.
     pub scope: u8,
+    /// The lowest and the highest status that mean a lack of memory.
+    pub out_of_memory: [i16; 2],
 }
 
 /// What a successful call does.
@@ -71,7 +73,7 @@ pub enum Place {
     /// The argument points to an array of them. The argument before is the array's capacity, and
     /// the one after points to where their number is written.
     OutArray,
-    /// It is the result.
+    /// It is the result. The argument points to where the status is written.
     Returned,
 }
 

@@ -23,6 +23,18 @@ pub struct ProcessRecord {
     pub counters: [Counter; RESOURCES],
 }
 
+/// How a process with a [`ProcessRecord`] ended.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct ExitRecord {
+    /// The process's id in the daemon's PID namespace.
+    pub pid: u32,
+    /// What `wait` tells its parent.
+    pub status: i32,
+    /// The last [`Counter::failed`] of each resource.
+    pub failed: [u32; RESOURCES],
+}
+
 /// Open calls not yet undone.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -47,6 +59,8 @@ pub struct Counter {
     pub bytes: i64,
     /// What the probes have cost the process, in the cookie's unit.
     pub cost: u64,
+    /// Acquires that the runtime refused for lack of memory.
+    pub failed: u64,
     /// References to objects that the handle table does not hold because it was full.
     pub spilled: i32,
     /// How many bulk releases there have been.

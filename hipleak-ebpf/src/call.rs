@@ -144,7 +144,8 @@ pub fn leave(context: &RetProbeContext) -> Option<()> {
         return count::finish_release(process, rule, call.handle, &call.ending, succeeded);
     }
     if !succeeded {
-        return None;
+        return is_out_of_memory(rule, result, call.handle)
+            .then(|| count::refused(process, rule))?;
     }
     if !matches!(rule.action, Action::Acquire | Action::Retain) {
         return count::open_or_close(process, rule, call.handle);
@@ -195,6 +196,17 @@ pub fn leave(context: &RetProbeContext) -> Option<()> {
         size,
     );
     (length > 1).then(|| count::acquire_array(process, rule, array + 8, length - 1))?
+}
+
+/// Whether a call that has failed was an acquire, and lacked memory.
+#[inline(always)]
+fn is_out_of_memory(rule: &Rule, result: u64, handle_argument: u64) -> bool {
+    let status = match rule.handle {
+        Place::Returned => read_user(handle_argument).unwrap_or(0),
+        _ => result,
+    };
+    let [lowest, highest] = rule.out_of_memory.map(i32::from);
+    rule.action == Action::Acquire && (lowest..=highest).contains(&(status as i32))
 }
 
 /// The library calls its own functions directly. After an indirect call, a callback of the

@@ -48,6 +48,12 @@ pub fn acquire(process: &mut ProcessRecord, rule: &Rule, handle: u64, size: u64)
     Some(())
 }
 
+#[inline(always)]
+pub fn refused(process: &mut ProcessRecord, rule: &Rule) -> Option<()> {
+    add(&mut counter(process, rule.resource)?.failed, 1);
+    Some(())
+}
+
 /// Counts the objects whose handles a call has written to `array`.
 ///
 /// A verifier walks every turn of a loop, and that of Linux 6.18 gives up on one with many

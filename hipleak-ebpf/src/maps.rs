@@ -4,7 +4,7 @@
 use aya_ebpf::Global;
 use aya_ebpf::btf_maps::{Array, HashMap, RingBuf};
 use aya_ebpf::macros::btf_map;
-use hipleak_common::{Config, Cookie, HandleKey, Object, ProcessRecord, Rule, Tally};
+use hipleak_common::{Config, Cookie, ExitRecord, HandleKey, Object, ProcessRecord, Rule, Tally};
 
 use crate::atomic;
 use crate::call::Thread;
@@ -34,6 +34,10 @@ pub static THREADS: HashMap<u32, Thread, SET_AT_LOAD> = HashMap::new();
 /// The objects whose release does not say what it ends.
 #[btf_map]
 pub static HANDLES: HashMap<HandleKey, Held, SET_AT_LOAD> = HashMap::new();
+
+/// The exits that the daemon has yet to take, by the process's serial.
+#[btf_map]
+pub static EXITS: HashMap<u32, ExitRecord, SET_AT_LOAD> = HashMap::new();
 
 /// When each recent victim was killed, by its id in the daemon's namespace.
 #[btf_map]

@@ -4,10 +4,12 @@ use aya_ebpf::helpers::{
     bpf_get_current_pid_tgid, bpf_get_current_task, bpf_ktime_get_ns, bpf_probe_read_kernel,
 };
 use aya_ebpf::programs::ProbeContext;
-use hipleak_common::{ProcessRecord, Tally};
+use hipleak_common::{ExitRecord, ProcessRecord, Tally};
 
 use crate::atomic;
-use crate::maps::{OOM_VICTIMS, PROCESSES, THREADS, borrow, config, find_or_make, tally, zeroed};
+use crate::maps::{
+    EXITS, OOM_VICTIMS, PROCESSES, THREADS, borrow, config, find_or_make, tally, zeroed,
+};
 
 /// The kernel's `MAX_PID_NS_LEVEL`.
 const DEEPEST_NAMESPACE: u64 = 32;
@@ -52,16 +54,26 @@ pub fn current(context: &ProbeContext) -> Option<&'static mut ProcessRecord> {
 }
 
 #[inline(always)]
-pub fn thread_exits() {
+pub fn thread_exits() -> Option<()> {
     let _ = THREADS.remove(ids().1);
-    if existing().is_none() {
-        return;
-    }
+    let record = existing()?;
     // The tracepoint says whether the thread was the last only since Linux 6.16.
-    let signal = read::<u64>(current_task(), config(|c| &c.layout.task_signal));
-    if signal.and_then(|signal| read::<i32>(signal, config(|c| &c.layout.signal_live))) == Some(0) {
-        forget();
+    let signal = read::<u64>(current_task(), config(|c| &c.layout.task_signal))?;
+    if read::<i32>(signal, config(|c| &c.layout.signal_live))? != 0 {
+        return None;
     }
+    let mut exit = ExitRecord {
+        pid: record.pid,
+        status: read(signal, config(|c| &c.layout.signal_exit_code)).unwrap_or(0),
+        ..zeroed()
+    };
+    for (failed, counter) in exit.failed.iter_mut().zip(&record.counters) {
+        *failed = counter.failed as u32;
+    }
+    // Before the record goes, so that the daemon always finds one of the two.
+    let _ = EXITS.insert(record.serial, &exit, 0);
+    forget();
+    Some(())
 }
 
 #[inline(always)]

@@ -19,9 +19,12 @@ pub struct EntryPoint {
 #[derive(Clone, Copy)]
 pub(super) struct Handle(Place, u8);
 
-/// The result is the handle, and null on failure.
-pub(super) const RETURNED: Handle = Handle(Place::Returned, 0);
 const NO_HANDLE: Handle = Handle(Place::Nowhere, 0);
+
+/// The result is the handle, and null on failure. The argument points to where the status is written.
+pub(super) const fn returned(status: u8) -> Handle {
+    Handle(Place::Returned, status)
+}
 
 /// The argument is the handle.
 pub(super) const fn arg(number: u8) -> Handle {
@@ -112,6 +115,7 @@ const fn row(
         size: Size::Unknown,
         size_arg: 0,
         scope: 0,
+        out_of_memory: resource.runtime().out_of_memory(),
     };
     EntryPoint {
         symbol,

@@ -65,6 +65,18 @@ impl Runtime {
         }
     }
 
+    /// The lowest and the highest status by which it says that memory ran out.
+    pub(super) const fn out_of_memory(self) -> [i16; 2] {
+        match self {
+            // HSA_STATUS_ERROR_OUT_OF_RESOURCES
+            Self::Hsa => [0x1008; 2],
+            // hipErrorOutOfMemory and CUDA_ERROR_OUT_OF_MEMORY
+            Self::Hip | Self::Cuda => [2; 2],
+            // CL_OUT_OF_HOST_MEMORY, CL_OUT_OF_RESOURCES and CL_MEM_OBJECT_ALLOCATION_FAILURE
+            Self::OpenCl => [-6, -4],
+        }
+    }
+
     /// The runtime that a SONAME or file name belongs to.
     ///
     /// Wheel builders append a hash (`libamdhip64-1a2b3c4d.so`); `libcudart` is another library.

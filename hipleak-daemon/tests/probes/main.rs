@@ -20,4 +20,5 @@ mod lifecycle;
 mod selection;
 mod startup;
 mod support;
+mod tables;
 mod verdicts;

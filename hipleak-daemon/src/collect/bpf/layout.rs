@@ -25,6 +25,7 @@ pub fn of_running_kernel() -> Result<KernelLayout> {
         task_group_leader: offset("task_struct", "group_leader")?,
         task_thread_pid: offset("task_struct", "thread_pid")?,
         signal_live: offset("signal_struct", "live")?,
+        signal_exit_code: offset("signal_struct", "group_exit_code")?,
         pid_level: offset("pid", "level")?,
         pid_numbers: offset("pid", "numbers")?,
         namespace_inum: offset("pid_namespace", "ns")? + offset("ns_common", "inum")?,

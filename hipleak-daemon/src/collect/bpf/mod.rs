@@ -18,7 +18,7 @@ use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 pub use events::{Event, Events};
 use hipleak_common::{Config, Rule};
 pub use rehearsal::Costs;
-pub use tables::{Record, Tables};
+pub use tables::{Exit, Record, Tables};
 
 use crate::catalog;
 use crate::collect::procfs::Host;
@@ -100,6 +100,7 @@ fn load_tables(options: Options, host: &Host) -> Result<Ebpf> {
         .verifier_log_level(VerifierLogLevel::STATS)
         .override_global("CONFIG", &config, true)
         .map_max_entries("PROCESSES", options.processes)
+        .map_max_entries("EXITS", options.processes)
         .map_max_entries("THREADS", options.processes * THREADS_PER_PROCESS)
         .map_max_entries("HANDLES", options.handles)
         .map_max_entries("EVENTS", options.ring_size)

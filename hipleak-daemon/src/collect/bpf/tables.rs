@@ -1,12 +1,14 @@
 //! Reads the kernel's tables.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap as Lookup};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::{Array, HashMap, Map, MapData, MapError};
-use hipleak_common::{Cookie, Counter, HandleKey, ProcessRecord, Tally};
+use hipleak_common::{Cookie, Counter, ExitRecord, HandleKey, ProcessRecord, Tally};
 
 use super::Plain;
 use crate::catalog::Resource;
@@ -29,12 +31,26 @@ pub struct Record {
     pub counters: BTreeMap<Resource, Counter>,
 }
 
+/// How a process that had a [`Record`] ended. An exec is no exit.
+#[derive(Clone, Debug)]
+pub struct Exit {
+    /// The process's id in hipleak's PID namespace.
+    pub pid: u32,
+    /// Its [`Record::serial`].
+    pub serial: u32,
+    /// Its exit code, or the signal that killed it.
+    pub status: ExitStatus,
+    /// The last [`Counter::failed`] of each resource that had any.
+    pub failed: BTreeMap<Resource, u64>,
+}
+
 /// The kernel's tables.
 pub struct Tables {
     processes: HashMap<MapData, u32, Plain<ProcessRecord>>,
     /// The keys of the records that the last walk gave.
     known: Mutex<Vec<u32>>,
     handles: Mutex<HashMap<MapData, Plain<HandleKey>, [u64; 2]>>,
+    exits: Mutex<HashMap<MapData, u32, Plain<ExitRecord>>>,
     oom_victims: Mutex<HashMap<MapData, u32, u64>>,
     tallies: Array<MapData, u64>,
 }
@@ -45,6 +61,7 @@ impl Tables {
             processes: take(ebpf, "PROCESSES")?,
             known: Mutex::default(),
             handles: Mutex::new(take(ebpf, "HANDLES")?),
+            exits: Mutex::new(take(ebpf, "EXITS")?),
             oom_victims: Mutex::new(take(ebpf, "OOM_VICTIMS")?),
             tallies: take(ebpf, "TALLIES")?,
         })
@@ -99,15 +116,22 @@ impl Tables {
 
     /// Takes the pids that the OOM killer has chosen since the last call.
     pub fn take_oom_victims(&self) -> Vec<u32> {
-        let mut victims = self
-            .oom_victims
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        let pids: Vec<u32> = victims.keys().map_while(Result::ok).collect();
-        for pid in &pids {
-            let _ = victims.remove(pid);
-        }
-        pids
+        drain(&self.oom_victims).into_keys().collect()
+    }
+
+    /// Takes the exits since the last call. A process that [`Tables::records`] has stopped giving
+    /// is among them, unless it executed another program or more exited than the table holds.
+    pub fn take_exits(&self) -> Vec<Exit> {
+        let exit = |(serial, Plain(raw)): (u32, Plain<ExitRecord>)| {
+            let failed = Resource::ALL.iter().copied().zip(raw.failed.map(u64::from));
+            Exit {
+                pid: raw.pid,
+                serial,
+                status: ExitStatus::from_raw(raw.status),
+                failed: failed.filter(|&(_, failed)| failed > 0).collect(),
+            }
+        };
+        drain(&self.exits).into_iter().map(exit).collect()
     }
 
     /// Deletes the handles that exits and bulk releases left behind; a probe cannot loop over them.
@@ -155,6 +179,15 @@ impl Record {
             .and_then(|resource| self.counters.get(resource));
         counter.map_or(0, |counter| counter.epoch & 0xffff) == u32::from(key.epoch)
     }
+}
+
+fn drain<V: aya::Pod>(table: &Mutex<HashMap<MapData, u32, V>>) -> BTreeMap<u32, V> {
+    let mut table = table.lock().unwrap_or_else(PoisonError::into_inner);
+    let entries: BTreeMap<_, _> = table.iter().map_while(Result::ok).collect();
+    for key in entries.keys() {
+        let _ = table.remove(key);
+    }
+    entries
 }
 
 fn seconds(counter: &Counter) -> f64 {

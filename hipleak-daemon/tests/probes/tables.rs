@@ -1,0 +1,70 @@
+//! What the kernel's tables hold, read with no daemon in between.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::Path;
+
+use hipleak_daemon::catalog::{Plan, Resource, Runtime};
+use hipleak_daemon::collect::bpf::{Exit, Links, Options, Probes, Site};
+use hipleak_daemon::collect::elf::Inspection;
+use hipleak_daemon::collect::procfs::Host;
+use hipleak_testbed::{Puppet, Rocm, wait_for};
+
+pub fn load(handles: u32) -> Probes {
+    let options = Options {
+        processes: 64,
+        handles,
+        ring_size: 1 << 20,
+        entry_only: false,
+        perf_links: false,
+    };
+    Probes::load(options, &Host::default()).unwrap()
+}
+
+pub fn attach(probes: &Probes, runtime: Runtime, library: &Path) -> Links {
+    let file = File::open(library).unwrap();
+    let inspection = Inspection::read(&file, library, runtime).unwrap();
+    let plan = Plan::new(runtime, |symbol| inspection.exports(symbol));
+    let site = |(rule, entry): (u32, &'static hipleak_daemon::catalog::EntryPoint)| {
+        let placement = inspection.placements(&[entry.symbol]).pop_first()?.1;
+        Some(Site {
+            rule,
+            entry,
+            placement,
+        })
+    };
+    let sites: Vec<_> = plan.probes.into_iter().filter_map(site).collect();
+    probes.attacher.attach(&file, &sites).unwrap()
+}
+
+fn exit_of(probes: &Probes, pid: u32) -> Exit {
+    wait_for("the exit", || {
+        let mut exits = probes.tables.take_exits().into_iter();
+        exits.find(|exit| exit.pid == pid)
+    })
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn an_exit_keeps_its_status_and_the_allocations_that_lacked_memory() {
+    let (rocm, probes) = (Rocm::selected(), load(1024));
+    let _links = attach(&probes, Runtime::Hip, &rocm.hip());
+    for ending in ["exit", "no such command", "kill"] {
+        let mut puppet = Puppet::start(&rocm);
+        // Each time one call lacks memory, and another has a bad argument.
+        puppet.load(rocm.hip()).tell("fail-hip").tell("fail-hip");
+        let records = probes.tables.records();
+        let record = records.iter().find(|r| r.pid == puppet.pid()).unwrap();
+        assert_eq!(record.counters[&Resource::HipDeviceMemory].failed, 2);
+
+        match ending {
+            "kill" => puppet.process.signal(libc::SIGKILL),
+            command => puppet.process.send(command),
+        }
+        let exit = exit_of(&probes, puppet.pid());
+        assert_eq!(exit.status, puppet.process.wait(), "{ending}");
+        assert_eq!(exit.serial, record.serial);
+        let failed = BTreeMap::from([(Resource::HipDeviceMemory, 2)]);
+        assert_eq!(exit.failed, failed);
+    }
+}
