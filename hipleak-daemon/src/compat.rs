@@ -51,6 +51,14 @@ pub mod probe {
 #[deprecated = "use `model`"]
 pub mod snapshot {
     pub use crate::model::*;
+    pub use crate::server::Latest;
+}
+
+pub(crate) mod in_store {
+    #[deprecated = "use `server::socket`"]
+    pub mod socket {
+        pub use crate::server::socket::*;
+    }
 }
 
 #[deprecated = "use `analysis::verdict`"]

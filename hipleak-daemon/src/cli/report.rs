@@ -9,7 +9,8 @@ use anyhow::{Context, anyhow, bail};
 use super::status::{list, print};
 use crate::model::{Process, Snapshot};
 use crate::output::{self, report::Format};
-use crate::store::{self, Unusable, socket};
+use crate::server::socket;
+use crate::store::{self, Unusable};
 
 /// Prints the evidence about one process, live or ended
 #[derive(Debug, clap::Args)]
@@ -106,8 +107,8 @@ mod tests {
     use super::*;
     use crate::model::Ending;
     use crate::output::fixtures::{self, NOW};
+    use crate::server::socket::tests::with_daemon;
     use crate::store::Store;
-    use crate::store::socket::tests::with_daemon;
 
     fn keep(dir: &Path, pid: u32, observed_at: f64, ended: bool) {
         Store::open(dir, None).keep_report(Process {

@@ -8,7 +8,8 @@ use std::process::ExitCode;
 use anyhow::{Context, anyhow};
 
 use crate::output;
-use crate::store::{self, socket};
+use crate::server::socket;
+use crate::store;
 
 /// Shows the traced processes, worst first
 #[derive(Debug, clap::Args)]

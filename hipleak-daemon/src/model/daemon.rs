@@ -1,6 +1,7 @@
 //! hipleak's own state: whatever was not attached, was dropped or was left out shows here.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -51,6 +52,57 @@ pub struct Daemon {
     pub deaths: Vec<WorkloadDeaths>,
 }
 
+impl Daemon {
+    /// Every way in which a leak could go unseen. hipleak is blind where there is any.
+    pub(crate) fn blind_spots(&self) -> impl Iterator<Item = BlindSpot<'_>> {
+        let uncounted = self
+            .losses
+            .get(&Loss::ProcessTableFull)
+            .copied()
+            .unwrap_or(0);
+        let own = [
+            (!self.ready).then_some(BlindSpot::NotReady),
+            (self.unexported_processes > 0)
+                .then_some(BlindSpot::Unlisted(self.unexported_processes)),
+            (uncounted > 0).then_some(BlindSpot::Calls(uncounted)),
+        ];
+        (self.libraries.iter().map(Library::blind_spot).chain(own)).flatten()
+    }
+}
+
+/// Something that running programs do and hipleak does not see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum BlindSpot<'a> {
+    /// A library that could not be probed.
+    Library(&'a Library),
+    /// The `disabled` resources of a probed library.
+    Resources(&'a Library),
+    /// The probes are not all in place.
+    NotReady,
+    /// So many processes are beyond `--max-processes`.
+    Unlisted(u64),
+    /// So many calls went uncounted, because the process table was full.
+    Calls(u64),
+}
+
+/// The cause, as a clause. It may hold a path.
+impl fmt::Display for BlindSpot<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Library(file) => {
+                let reason = file.reason.as_deref().unwrap_or_default();
+                write!(f, "{} could not be probed: {reason}", file.path)
+            }
+            Self::Resources(file) => (file.disabled.iter().take(1))
+                .try_for_each(|(resource, why)| write!(f, "{resource} is not counted: {why}")),
+            Self::NotReady => write!(f, "the probes are not all in place yet"),
+            Self::Unlisted(_) | Self::Calls(_) => {
+                write!(f, "there were too many processes; raise --max-processes")
+            }
+        }
+    }
+}
+
 /// How one kind of background work has gone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Collector {
@@ -97,6 +149,20 @@ pub struct Library {
     pub processes: u64,
     /// Resources that it can acquire but that cannot be counted, each with the reason.
     pub disabled: BTreeMap<Resource, String>,
+}
+
+impl Library {
+    /// What it hides. A file that nobody uses hides nothing, nor does one that is left out on purpose.
+    pub(crate) fn blind_spot(&self) -> Option<BlindSpot<'_>> {
+        match self.status {
+            _ if self.processes == 0 => None,
+            LibraryStatus::Failed => Some(BlindSpot::Library(self)),
+            LibraryStatus::Attached if !self.disabled.is_empty() => {
+                Some(BlindSpot::Resources(self))
+            }
+            LibraryStatus::Attached | LibraryStatus::Excluded => None,
+        }
+    }
 }
 
 /// Whether a library is probed.

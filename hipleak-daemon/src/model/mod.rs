@@ -8,16 +8,11 @@ mod process;
 mod resource;
 mod series;
 
-use std::sync::Arc;
-
 pub use daemon::*;
 pub use process::*;
 pub use resource::*;
 use serde::{Deserialize, Serialize};
 pub use series::*;
-
-/// The latest snapshot. Readers clone the `Arc` and let go, so none can delay the monitor.
-pub type Latest = tokio::sync::watch::Receiver<Arc<Snapshot>>;
 
 /// Everything at one moment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::words::{self, counted, sentence};
-use crate::model::{Daemon, LibraryStatus, Loss, Process, Snapshot};
+use crate::model::{BlindSpot, Daemon, Library, LibraryStatus, Loss, Process, Snapshot};
 use crate::text;
 
 /// Who reads the caveats.
@@ -42,103 +42,99 @@ pub fn list(snapshot: &Snapshot, audience: Audience) -> BTreeSet<(Topic, String)
     let daemon = &snapshot.daemon;
     let faults = words::faults(&daemon.faults)
         .map(|seen| (Topic::Fault, format!("The GPU driver has logged {seen}.")));
-    libraries(daemon, audience)
-        .into_iter()
-        .chain(own_health(daemon))
-        .chain(losses(daemon))
+    (daemon.blind_spots().map(|spot| blind_spot(spot, audience)))
+        .chain(
+            notes(daemon, audience)
+                .into_iter()
+                .map(|words| (Topic::Note, words)),
+        )
         .chain(faults)
         .chain(advisories(&snapshot.processes))
         .chain(pauses(&snapshot.processes))
         .collect()
 }
 
-fn libraries(daemon: &Daemon, audience: Audience) -> Vec<(Topic, String)> {
-    let mut caveats = Vec::new();
-    for library in &daemon.libraries {
-        let name = words::release(library.runtime, &library.version);
-        let users = counted(library.processes, "process");
-        let (topic, fate) = match library.status {
-            LibraryStatus::Failed => (Topic::Blind, "could not be probed"),
-            LibraryStatus::Excluded => (Topic::Note, "is excluded from probing"),
-            LibraryStatus::Attached => {
-                let names: Vec<_> = library.disabled.keys().map(|r| r.name()).collect();
-                if !names.is_empty() && library.processes > 0 {
-                    let names = names.join(", ");
-                    caveats.push((Topic::Note, format!("Not countable in {name}: {names}.")));
-                }
-                continue;
-            }
-        };
-        let detail = match (audience, &library.reason) {
-            (Audience::Network, _) => "`hipleak status` says why.".to_owned(),
-            (Audience::Operator, Some(why)) if why.contains(&library.path) => sentence(why),
-            (Audience::Operator, Some(why)) => format!("{}: {}", library.path, sentence(why)),
-            (Audience::Operator, None) => library.path.clone(),
-        };
-        caveats.push((topic, format!("{name}, used by {users}, {fate}. {detail}")));
+fn blind_spot(spot: BlindSpot, audience: Audience) -> (Topic, String) {
+    let words = match spot {
+        BlindSpot::Library(library) => unprobed(library, audience),
+        // The library's other resources are still judged.
+        BlindSpot::Resources(library) => {
+            let name = words::release(library.runtime, &library.version);
+            let names: Vec<_> = library.disabled.keys().map(|r| r.name()).collect();
+            return (
+                Topic::Note,
+                format!("Not countable in {name}: {}.", names.join(", ")),
+            );
+        }
+        BlindSpot::NotReady => "The probes are not all in place yet.".to_owned(),
+        BlindSpot::Unlisted(count) => {
+            let processes = counted(count, "traced process");
+            format!("{processes} did not fit the list. Raise `--max-processes`.")
+        }
+        BlindSpot::Calls(count) => {
+            format!(
+                "{} went uncounted: too many processes.",
+                counted(count, "call")
+            )
+        }
+    };
+    (Topic::Blind, words)
+}
+
+fn unprobed(library: &Library, audience: Audience) -> String {
+    let name = words::release(library.runtime, &library.version);
+    let users = counted(library.processes, "process");
+    let fate = match library.status {
+        LibraryStatus::Excluded => "is excluded from probing",
+        _ => "could not be probed",
+    };
+    let detail = match (audience, &library.reason) {
+        (Audience::Network, _) => "`hipleak status` says why.".to_owned(),
+        (Audience::Operator, Some(why)) if why.contains(&library.path) => sentence(why),
+        (Audience::Operator, Some(why)) => format!("{}: {}", library.path, sentence(why)),
+        (Audience::Operator, None) => library.path.clone(),
+    };
+    format!("{name}, used by {users}, {fate}. {detail}")
+}
+
+/// What costs detail, and hides no leak.
+fn notes(daemon: &Daemon, audience: Audience) -> Vec<String> {
+    let mut notes: Vec<_> = (daemon.libraries.iter())
+        .filter(|file| file.status != LibraryStatus::Attached && file.blind_spot().is_none())
+        .map(|file| unprobed(file, audience))
+        .chain(daemon.losses.iter().filter_map(loss))
+        .collect();
+    if daemon.entry_only {
+        notes.push("Calls are counted on entry only, so a call that fails counts too.".into());
     }
-    caveats
+    if daemon.ready && !daemon.kernel_log_readable {
+        notes.push("The kernel log cannot be read, so GPU faults go unseen.".into());
+    }
+    if daemon.store_failures > 0 {
+        let failures = counted(daemon.store_failures, "failure");
+        notes.push(format!(
+            "The state folder has had {failures}; hipleak's log has the cause."
+        ));
+    }
+    notes
 }
 
-fn own_health(daemon: &Daemon) -> impl Iterator<Item = (Topic, String)> {
-    let unexported = counted(daemon.unexported_processes, "traced process");
-    let failures = counted(daemon.store_failures, "failure");
-    [
-        (
-            !daemon.ready,
-            Topic::Blind,
-            "The probes are not all in place yet.".to_owned(),
+fn loss((cause, &lost): (&Loss, &u64)) -> Option<String> {
+    let (noun, fate) = match cause {
+        Loss::UnreadableHandle => ("handle", "could not be read"),
+        Loss::HandleTableFull => (
+            "object",
+            "did not fit the handle table. Raise `--max-handles`",
         ),
-        (
-            daemon.unexported_processes > 0,
-            Topic::Blind,
-            format!("{unexported} did not fit the list. Raise `--max-processes`."),
+        Loss::ThreadTableFull => ("call", "had to be counted on entry only: too many threads"),
+        Loss::RingFull => (
+            "event",
+            "did not fit the ring buffer. Call sites suffer; counts do not",
         ),
-        (
-            daemon.entry_only,
-            Topic::Note,
-            "Calls are counted on entry only, so a call that fails counts too.".to_owned(),
-        ),
-        (
-            daemon.ready && !daemon.kernel_log_readable,
-            Topic::Note,
-            "The kernel log cannot be read, so GPU faults go unseen.".to_owned(),
-        ),
-        (
-            daemon.store_failures > 0,
-            Topic::Note,
-            format!("The state folder has had {failures}; hipleak's log has the cause."),
-        ),
-    ]
-    .into_iter()
-    .filter_map(|(applies, topic, words)| applies.then_some((topic, words)))
-}
-
-fn losses(daemon: &Daemon) -> impl Iterator<Item = (Topic, String)> {
-    daemon.losses.iter().filter_map(|(loss, &lost)| {
-        let (topic, noun, fate) = match loss {
-            Loss::ProcessTableFull => (Topic::Blind, "call", "went uncounted: too many processes"),
-            Loss::UnreadableHandle => (Topic::Blind, "handle", "could not be read"),
-            Loss::HandleTableFull => (
-                Topic::Blind,
-                "object",
-                "did not fit the handle table. Raise `--max-handles`",
-            ),
-            Loss::ThreadTableFull => (
-                Topic::Note,
-                "call",
-                "had to be counted on entry only: too many threads",
-            ),
-            Loss::RingFull => (
-                Topic::Note,
-                "event",
-                "did not fit the ring buffer. Call sites suffer; counts do not",
-            ),
-            // Sampling and a rescan make up for these.
-            Loss::Stack | Loss::MappingNotice => return None,
-        };
-        (lost > 0).then(|| (topic, format!("{} {fate}.", counted(lost, noun))))
-    })
+        // Sampling and a rescan make up for the first two, and the last is a blind spot.
+        Loss::Stack | Loss::MappingNotice | Loss::ProcessTableFull => return None,
+    };
+    (lost > 0).then(|| format!("{} {fate}.", counted(lost, noun)))
 }
 
 /// Most releases have some, so these only name them. A report says what leaks, and the fix.

@@ -1,45 +1,39 @@
 //! What the daemon's page and the HTML report share.
 
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
 use super::words;
 use crate::model::State;
 use crate::text;
 
-/// Makes any text safe in an element or a quoted attribute.
-pub fn escape(text: &str) -> String {
-    text::printable(text)
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace('"', "&quot;")
-        .replace('\'', "&#39;")
-}
-
-/// Escapes a sentence, and shows what it has between backticks as code.
-pub fn prose(sentence: &str) -> String {
-    let piece = |(piece, is_code)| {
-        if is_code {
-            format!("<code>{}</code>", escape(piece))
-        } else {
-            escape(piece)
+/// A sentence, with what it has between backticks as code.
+pub fn prose(sentence: &str) -> Markup {
+    html! {
+        @for (piece, is_code) in words::pieces(&text::printable(sentence)) {
+            @if is_code { code { (piece) } } @else { (piece) }
         }
-    };
-    words::pieces(sentence).into_iter().map(piece).collect()
+    }
 }
 
-pub fn badge(state: State) -> String {
-    format!("<span class=\"badge {0}\">{0}</span>", state.name())
+pub fn badge(state: State) -> Markup {
+    html! { span.badge.(state.name()) { (state.name()) } }
 }
 
 /// A whole page. Its policy lets it load and run nothing, whatever its body may hold.
-pub fn document(title: &str, body: &str) -> String {
-    format!(
-        "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n\
-         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
-         <meta http-equiv=\"Content-Security-Policy\" \
-         content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
-         <title>{}</title>\n<style>\n{}</style>\n</head>\n<body>\n<main>\n{body}</main>\n\
-         </body>\n</html>\n",
-        escape(title),
-        include_str!("style.css"),
-    )
+pub fn document(title: &str, body: &Markup) -> String {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy"
+                    content="default-src 'none'; style-src 'unsafe-inline'";
+                title { (title) }
+                style { (PreEscaped(include_str!("style.css"))) }
+            }
+            body { main { (body) } }
+        }
+    };
+    page.into_string() + "\n"
 }

@@ -9,14 +9,8 @@ use crate::text;
 
 /// `12 processes traced: 1 leaking, 2 growing`, and whether others escape hipleak.
 pub fn headline(snapshot: &Snapshot) -> String {
-    let mut libraries = snapshot.daemon.libraries.iter();
-    let blind = libraries.any(|file| file.status == LibraryStatus::Failed && file.processes > 0);
-    tally(&snapshot.processes)
-        + if blind {
-            "; hipleak is partly blind"
-        } else {
-            ""
-        }
+    let blind = snapshot.daemon.blind_spots().next();
+    tally(&snapshot.processes) + blind.map_or("", |_| "; hipleak is partly blind")
 }
 
 fn tally(processes: &[Process]) -> String {

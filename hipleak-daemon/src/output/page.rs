@@ -1,9 +1,12 @@
 //! The daemon's front page. It is served on the TCP port, so it shows no stacks and no paths.
 
+use std::collections::BTreeSet;
+
+use maud::{Markup, html};
+
 use super::caveats::{self, Audience, Topic};
-use super::html::{self, escape};
 use super::words::{self, Measure};
-use super::{VERSION, columns, overview, plot, workload_name};
+use super::{VERSION, columns, html, overview, plot, workload_name};
 use crate::model::{Process, ResourceUse, Snapshot};
 use crate::text;
 
@@ -19,131 +22,109 @@ pub fn render(snapshot: &Snapshot) -> String {
     let (blind, notes): (Vec<_>, Vec<_>) = caveats::list(snapshot, Audience::Network)
         .into_iter()
         .partition(|(topic, _)| *topic == Topic::Blind);
-    let body = format!(
-        "<header><b>hipleak</b><a href=\"/metrics\">Metrics</a><a href=\"/health\">Health</a>\
-         </header>\n<h1>{headline}</h1>\n{}{}{}{}\
-         <footer>hipleak {VERSION}, as of {}. On the host, <code>hipleak report PID</code> \
-         has the evidence and the call sites.</footer>\n",
-        caveat_list("", &blind),
-        table(snapshot),
-        casualties(snapshot),
-        caveat_list("<h2>Worth knowing</h2>\n", &notes),
-        words::time(snapshot.taken_at),
-    );
+    let casualties = &snapshot.daemon.casualties;
+    let body = html! {
+        header { b { "hipleak" } a href="/metrics" { "Metrics" } a href="/health" { "Health" } }
+        h1 { (headline) }
+        (caveat_list(&blind))
+        @if snapshot.processes.is_empty() {
+            p.empty { (html::prose(&overview::why_empty(snapshot))) }
+        } @else {
+            (table(&snapshot.processes))
+        }
+        @if !casualties.is_empty() {
+            h2 { "Recently ended" }
+            ul { @for lost in casualties { li {
+                b { (workload_name(&lost.comm, &lost.workload)) }
+                ", pid " (lost.pid) ": " (overview::fate(lost, snapshot.taken_at))
+            } } }
+        }
+        @if !notes.is_empty() { h2 { "Worth knowing" } (caveat_list(&notes)) }
+        footer {
+            "hipleak " (VERSION) ", as of " (words::time(snapshot.taken_at)) ". On the host, "
+            code { "hipleak report PID" } " has the evidence and the call sites."
+        }
+    };
     html::document(&format!("hipleak: {headline}"), &body)
 }
 
-fn table(snapshot: &Snapshot) -> String {
-    let total = snapshot.processes.len();
-    if total == 0 {
-        let why = html::prose(&overview::why_empty(snapshot));
-        return format!("<p class=\"empty\">{why}</p>\n");
+fn table(processes: &[Process]) -> Markup {
+    let shown: Vec<_> = (processes.iter().take(MOST_PROCESSES))
+        .map(|process| {
+            let mut uses = overview::shown(process, processes.len());
+            uses.truncate(MOST_ROWS_EACH);
+            (process, uses)
+        })
+        .collect();
+    html! {
+        div.wide { table.processes {
+            thead { tr {
+                th { "Workload" } th { "State" } th { "Resource" } th.number { "Outstanding" }
+                th { "History" } th.number { "Growth" } th.number { "Time left" }
+            } }
+            @for (process, uses) in &shown { (group(process, uses)) }
+        } }
+        @for line in overview::legend(shown.iter().flat_map(|(_, uses)| uses).copied()) {
+            small { (line) }
+        }
+        @if processes.len() > shown.len() {
+            small { (processes.len() - shown.len()) " more, none of them worse, are in the metrics." }
+        }
     }
-    let (mut groups, mut listed) = (String::new(), Vec::new());
-    for process in snapshot.processes.iter().take(MOST_PROCESSES) {
-        let mut uses = overview::shown(process, total);
-        uses.truncate(MOST_ROWS_EACH);
-        groups += &group(process, &uses);
-        listed.extend(uses);
-    }
-    let mut small_print = overview::legend(listed.into_iter());
-    if total > MOST_PROCESSES {
-        let more = total - MOST_PROCESSES;
-        small_print.push(format!(
-            "{more} more, none of them worse, are in the metrics."
-        ));
-    }
-    format!(
-        "<div class=\"wide\"><table class=\"processes\">\n\
-         <thead><tr><th>Workload</th><th>State</th><th>Resource</th>\
-         <th class=\"number\">Outstanding</th><th>History</th><th class=\"number\">Growth</th>\
-         <th class=\"number\">Time left</th></tr></thead>\n{groups}</table></div>\n\
-         <small>{}</small>\n",
-        small_print.join("<br>"),
-    )
 }
 
 /// The rows of one process.
-fn group(process: &Process, uses: &[&ResourceUse]) -> String {
-    let mut rows: Vec<_> = uses.iter().map(|used| cells(used)).collect();
-    if rows.is_empty() {
-        let state = html::badge(process.state);
-        rows.push(format!(
-            "<td>{state}</td><td class=\"note\" colspan=\"4\">no GPU objects yet</td>"
-        ));
-    }
-    let mut details = vec![format!("pid {}", process.pid)];
-    for mapped in &process.runtimes {
-        let release = words::release(mapped.runtime, &mapped.version);
-        details.push(release.replacen(' ', "\u{a0}", 1));
-    }
-    details[1..].sort();
-    details.dedup();
-    let layer = process
-        .diagnosis
-        .as_ref()
-        .map_or_else(String::new, |found| {
-            format!("<small>layer: {}</small>", words::layer(found.layer))
-        });
-    let left = process.forecasts.first().map_or_else(String::new, |next| {
-        let (left, limit) = (text::duration(next.seconds), words::limit(next.limit));
-        format!("<b>{left}</b><small>{limit}</small>")
-    });
-    let (name, span) = (workload_name(&process.comm, &process.workload), rows.len());
-    rows[0] = format!(
-        "<td class=\"name\" rowspan=\"{span}\">{}<small>{}</small>{layer}</td>{}\
-         <td class=\"number left\" rowspan=\"{span}\">{left}</td>",
-        escape(&columns::clip(&name, LONGEST_LINE)),
-        escape(&columns::clip(&details.join(" · "), LONGEST_LINE)),
-        rows[0],
-    );
-    format!("<tbody><tr>{}</tr></tbody>\n", rows.join("</tr>\n<tr>"))
+fn group(process: &Process, uses: &[&ResourceUse]) -> Markup {
+    let releases: BTreeSet<_> = (process.runtimes.iter())
+        .map(|mapped| words::release(mapped.runtime, &mapped.version).replacen(' ', "\u{a0}", 1))
+        .collect();
+    let details = [format!("pid {}", process.pid)]
+        .into_iter()
+        .chain(releases)
+        .collect::<Vec<_>>();
+    let span = uses.len().max(1);
+    html! { tbody {
+        tr {
+            td.name rowspan=(span) {
+                (columns::clip(&workload_name(&process.comm, &process.workload), LONGEST_LINE))
+                small { (columns::clip(&details.join(" · "), LONGEST_LINE)) }
+                @if let Some(found) = &process.diagnosis { small { "layer: " (words::layer(found.layer)) } }
+            }
+            @if let Some(first) = uses.first() {
+                (cells(first))
+            } @else {
+                td { (html::badge(process.state)) } td.note colspan="4" { "no GPU objects yet" }
+            }
+            td.number.left rowspan=(span) {
+                @if let Some(next) = process.forecasts.first() {
+                    b { (text::duration(next.seconds)) } small { (words::limit(next.limit)) }
+                }
+            }
+        }
+        @for used in uses.iter().skip(1) { tr { (cells(used)) } }
+    } }
 }
 
-fn cells(used: &ResourceUse) -> String {
+fn cells(used: &ResourceUse) -> Markup {
     let measure = Measure::telling(used);
-    format!(
-        "<td title=\"{}\">{}</td><td><code>{}</code></td><td class=\"number\">{}</td>\
-         <td class=\"history\">{}</td><td class=\"number\">{}</td>",
-        escape(&used.reason),
-        html::badge(used.state),
-        used.resource,
-        measure.outstanding(),
-        plot::thumbnail(measure, used.state),
-        measure.rate(),
-    )
+    html! {
+        td title=(used.reason) { (html::badge(used.state)) }
+        td { code { (used.resource) } }
+        td.number { (measure.outstanding()) }
+        td.history { (plot::thumbnail(measure, used.state).unwrap_or_default()) }
+        td.number { (measure.rate()) }
+    }
 }
 
-fn casualties(snapshot: &Snapshot) -> String {
-    let casualties = &snapshot.daemon.casualties;
-    if casualties.is_empty() {
-        return String::new();
-    }
-    let items: Vec<_> = casualties
-        .iter()
-        .map(|lost| {
-            let name = escape(&workload_name(&lost.comm, &lost.workload));
-            let fate = overview::fate(lost, snapshot.taken_at);
-            format!("<li><b>{name}</b>, pid {}: {fate}</li>\n", lost.pid)
-        })
-        .collect();
-    format!("<h2>Recently ended</h2>\n<ul>\n{}</ul>\n", items.concat())
-}
-
-fn caveat_list(heading: &str, caveats: &[(Topic, String)]) -> String {
-    if caveats.is_empty() {
-        return String::new();
-    }
-    let mut items: Vec<_> = (caveats.iter().take(MOST_CAVEATS))
-        .map(|(topic, words)| {
-            let (topic, words) = (topic.name(), html::prose(words));
-            format!("<dt class=\"{topic}\">{topic}</dt><dd>{words}</dd>\n")
-        })
-        .collect();
-    if caveats.len() > MOST_CAVEATS {
-        items.push("<dt>more</dt><dd><code>hipleak status</code> has the rest.</dd>\n".to_owned());
-    }
-    format!("{heading}<dl>\n{}</dl>\n", items.concat())
+fn caveat_list(caveats: &[(Topic, String)]) -> Markup {
+    html! { dl {
+        @for (topic, words) in caveats.iter().take(MOST_CAVEATS) {
+            dt.(topic.name()) { (topic.name()) } dd { (html::prose(words)) }
+        }
+        @if caveats.len() > MOST_CAVEATS {
+            dt { "more" } dd { code { "hipleak status" } " has the rest." }
+        }
+    } }
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! Draws histories.
 
+use maud::{Markup, html};
+
 use super::words::{self, Measure};
 use crate::model::{Point, State};
 use crate::text;
@@ -34,21 +36,25 @@ fn outline(history: &[Point], state: State, steps: u32) -> Vec<f64> {
 }
 
 /// A small plot for a row of a table.
-pub fn thumbnail(measure: Measure, state: State) -> String {
-    let Some(caption) = caption(measure.history, measure.unit) else {
-        return String::new();
-    };
-    let heights = outline(measure.history, state, 31).into_iter();
-    let points: Vec<_> = (heights.enumerate())
-        .map(|(step, height)| format!("{},{:.1}", step * 4, 22.0 - 20.0 * height))
-        .collect();
-    format!(
-        "<svg class=\"{}\" width=\"120\" height=\"23\" role=\"img\">\
-         <title>{caption}</title>\
-         <polygon points=\"0,23 {points} 120,23\"/><polyline points=\"{points}\"/></svg>",
-        state.name(),
-        points = points.join(" "),
-    )
+pub fn thumbnail(measure: Measure, state: State) -> Option<Markup> {
+    let caption = caption(measure.history, measure.unit)?;
+    let heights = outline(measure.history, state, 31);
+    let points = (0..).map(|step| f64::from(step) / 30.0).zip(heights);
+    Some(html! {
+        svg.(state.name()) width="120" height="22" role="img" { title { (caption) } (area(points, 22)) }
+    })
+}
+
+/// A filled line through points from 0 to 1, left to right, stretched to the width that it is given.
+fn area(points: impl Iterator<Item = (f64, f64)>, height: u32) -> Markup {
+    let points = points.map(|(x, y)| format!("{:.0},{:.0}", 999.0 * x, 999.0 * (1.0 - y)));
+    let points = points.collect::<Vec<_>>().join(" ");
+    html! {
+        svg viewBox="0 0 999 999" preserveAspectRatio="none" height=(height) {
+            polygon points={ "0,999 " (points) " 999,999" } {}
+            polyline points=(points) {}
+        }
+    }
 }
 
 /// A plot of `width` block characters.
@@ -65,43 +71,42 @@ pub fn sparkline(history: &[Point], state: State, width: u32) -> String {
 }
 
 /// A plot with axes, whose values start from zero. Nothing, without two moments to join.
-pub fn chart(history: &[Point], unit: fn(f64) -> String, state: State) -> Option<String> {
+///
+/// Only the line is stretched to the screen, so the labels keep their size on a phone.
+pub fn chart(
+    subject: &str,
+    history: &[Point],
+    unit: fn(f64) -> String,
+    state: State,
+) -> Option<Markup> {
     const MOST_POINTS: usize = 600;
+    const HEIGHT: u32 = 150;
     let [(start, _), .., (end, _)] = *history else {
         return None;
     };
     let top = history.iter().map(|&(_, value)| value).fold(1.0, f64::max);
-    let x = |at: f64| 80.0 + 630.0 * (at - start) / (end - start).max(1.0);
-    let y = |value: f64| 180.0 - 170.0 * value / top;
     // From the end, so that thinning keeps the latest value.
     let thinned = history
         .iter()
         .rev()
-        .step_by(history.len().div_ceil(MOST_POINTS));
-    let points: Vec<_> = thinned
-        .map(|&(at, value)| format!("{:.1},{:.1}", x(at), y(value)))
-        .collect();
-    let levels = [0.0, (top / 2.0).round(), top].map(|value| {
-        format!(
-            "<line x1=\"80\" x2=\"710\" y1=\"{y:.1}\" y2=\"{y:.1}\"/>\
-             <text x=\"72\" y=\"{y:.1}\" dy=\"4\" text-anchor=\"end\">{}</text>",
-            unit(value),
-            y = y(value),
-        )
-    });
-    let moments = [(start, "start"), (end, "end")].map(|(at, anchor)| {
-        let (x, time) = (x(at), words::time(at));
-        format!("<text x=\"{x:.1}\" y=\"198\" text-anchor=\"{anchor}\">{time}</text>")
-    });
-    Some(format!(
-        "<svg class=\"chart {}\" viewBox=\"0 0 720 204\" role=\"img\">{}{}\
-         <polygon points=\"{:.1},180 {points} 80,180\"/><polyline points=\"{points}\"/></svg>",
-        state.name(),
-        levels.concat(),
-        moments.concat(),
-        x(end),
-        points = points.join(" "),
-    ))
+        .step_by(history.len().div_ceil(MOST_POINTS))
+        .rev();
+    let points = thinned.map(|&(at, value)| ((at - start) / (end - start).max(1.0), value / top));
+    Some(html! {
+        figure {
+            figcaption { (subject) ": " (caption(history, unit)?) }
+            svg.chart.(state.name()) height=(HEIGHT + 24) role="img" {
+                @for value in [0.0, (top / 2.0).round(), top] {
+                    @let y = (f64::from(HEIGHT) * (1.0 - value / top)).round();
+                    line x2="100%" y1=(y) y2=(y) {}
+                    text x="-8" y=(y + 4.0) text-anchor="end" { (unit(value)) }
+                }
+                text y=(HEIGHT + 18) { "−" (text::duration(end - start)) }
+                text x="100%" y=(HEIGHT + 18) text-anchor="end" { (words::time(end)) }
+                (area(points, HEIGHT))
+            }
+        }
+    })
 }
 
 /// `14,291 to 142,909 in 30 min`. Nothing, without two moments to compare.

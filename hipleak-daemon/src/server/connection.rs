@@ -18,11 +18,10 @@ use tokio::net::TcpStream;
 use tokio::time::sleep;
 
 use super::config::Config;
+use super::limit::Answering;
 use super::passwords::Checker;
 use super::reload::LiveConfig;
 use super::routes::{self, Response, Routes};
-use super::seats::Answering;
-use crate::model::Latest;
 
 const MAX_HEADER_BYTES: usize = 16 * 1024;
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
@@ -48,23 +47,14 @@ impl Default for Timeouts {
 }
 
 /// What all connections share.
-pub struct Site {
-    routes: Routes,
-    config: LiveConfig,
-    passwords: Checker,
-    timeouts: Timeouts,
+pub struct Handler {
+    pub routes: Routes,
+    pub config: LiveConfig,
+    pub passwords: Checker,
+    pub timeouts: Timeouts,
 }
 
-impl Site {
-    pub fn new(latest: Latest, config: LiveConfig, timeouts: Timeouts) -> Self {
-        Self {
-            routes: Routes::new(latest),
-            config,
-            passwords: Checker::default(),
-            timeouts,
-        }
-    }
-
+impl Handler {
     /// Serves one connection, and closes it in time whatever the client does.
     pub async fn serve(self: Arc<Self>, stream: TcpStream, peer: SocketAddr, answering: Answering) {
         let deadline = async {

@@ -1,15 +1,16 @@
-//! The HTTP port: `/metrics`, `/health` and a summary page.
+//! The HTTP port, with `/metrics`, `/health` and a summary page, and the Unix [`socket`].
 //!
 //! A connection carries one request. That costs a TLS handshake a scrape, and in return no client
 //! outlives a change of the web configuration, and every connection has a fixed time to live.
 
 mod config;
 mod connection;
+mod limit;
 mod listen;
 mod passwords;
 mod reload;
 mod routes;
-mod seats;
+pub mod socket;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -22,10 +23,18 @@ use std::time::Duration;
 pub use listen::parse_listen_address;
 use tokio::net::TcpListener;
 
-use self::connection::{Site, Timeouts};
+use self::connection::{Handler, Timeouts};
+use self::limit::Connections;
+use self::passwords::Checker;
 use self::reload::LiveConfig;
-use self::seats::Seats;
-use crate::model::Latest;
+use self::routes::Routes;
+use crate::model::Snapshot;
+
+/// The latest snapshot. Readers clone the `Arc` and let go, so none can delay the main loop.
+pub type Latest = tokio::sync::watch::Receiver<Arc<Snapshot>>;
+
+/// How long `/health` waits for a new snapshot: the longest `--interval`, and 20 s more.
+const STALE_AFTER: Duration = Duration::from_secs(50);
 
 /// A bound port that is ready to serve.
 #[derive(Debug)]
@@ -34,6 +43,7 @@ pub struct Server {
     url: String,
     config: LiveConfig,
     timeouts: Timeouts,
+    stale_after: Duration,
 }
 
 impl Server {
@@ -47,6 +57,7 @@ impl Server {
             listener,
             config,
             timeouts: Timeouts::default(),
+            stale_after: STALE_AFTER,
         })
     }
 
@@ -61,12 +72,17 @@ impl Server {
             Ok(listener) => listener,
             Err(error) => return log::error!("cannot serve {}: {error}", self.url),
         };
-        let site = Arc::new(Site::new(latest, self.config, self.timeouts));
-        let mut seats = Seats::default();
+        let handler = Arc::new(Handler {
+            routes: Routes::new(latest, self.stale_after),
+            config: self.config,
+            passwords: Checker::default(),
+            timeouts: self.timeouts,
+        });
+        let mut connections = Connections::default();
         loop {
             match listener.accept().await {
-                Ok((stream, peer)) => seats.admit(peer.ip(), |answering| {
-                    Arc::clone(&site).serve(stream, peer, answering)
+                Ok((stream, peer)) => connections.admit(peer.ip(), |answering| {
+                    Arc::clone(&handler).serve(stream, peer, answering)
                 }),
                 // Out of descriptors or memory: trying again at once would spin.
                 Err(error) => {
@@ -74,7 +90,7 @@ impl Server {
                     tokio::time::sleep(Duration::from_secs(1)).await;
                 }
             }
-            // Lets the newcomer speak, and whoever lost a seat close, before the next one enters.
+            // Lets the newcomer speak, and whoever made room close, before the next one enters.
             tokio::task::yield_now().await;
         }
     }

@@ -1,13 +1,16 @@
 //! What each path answers.
 
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::{Duration, Instant};
 
 use http_body_util::Full;
 use hyper::body::Bytes;
 use hyper::header::{self, HeaderValue};
 use hyper::{Method, StatusCode};
+use tokio::sync::watch;
 
-use crate::model::{Latest, Snapshot};
+use super::Latest;
+use crate::model::Snapshot;
 use crate::output::{metrics, page};
 
 pub const HEALTH: &str = "/health";
@@ -21,14 +24,23 @@ pub type Response = hyper::Response<Full<Bytes>>;
 /// The paths, over the latest snapshot.
 pub struct Routes {
     latest: Latest,
+    /// When `latest` goes stale. The wall clock of `taken_at` can be stepped.
+    fresh_until: watch::Receiver<Instant>,
     metrics: Rendering,
     page: Rendering,
 }
 
 impl Routes {
-    pub fn new(latest: Latest) -> Self {
+    pub fn new(latest: Latest, stale_after: Duration) -> Self {
+        let (renew, fresh_until) = watch::channel(Instant::now() + stale_after);
+        let mut news = latest.clone();
+        tokio::spawn(async move {
+            while news.changed().await.is_ok() && renew.send(Instant::now() + stale_after).is_ok() {
+            }
+        });
         Self {
             latest,
+            fresh_until,
             metrics: Rendering::default(),
             page: Rendering::default(),
         }
@@ -43,6 +55,8 @@ impl Routes {
             return response;
         }
         let snapshot = Arc::clone(&self.latest.borrow());
+        let stalled =
+            self.latest.has_changed().is_err() || *self.fresh_until.borrow() < Instant::now();
         match path {
             "/metrics" => {
                 let body = self.metrics.of(&snapshot, metrics::render);
@@ -52,9 +66,9 @@ impl Routes {
                 let body = self.page.of(&snapshot, page::render);
                 respond(StatusCode::OK, "text/html; charset=utf-8", body)
             }
-            HEALTH if self.latest.has_changed().is_err() => text(
+            HEALTH if stalled => text(
                 StatusCode::SERVICE_UNAVAILABLE,
-                "The monitor has stopped.\n",
+                "The main loop has stopped or hangs.\n",
             ),
             HEALTH if snapshot.daemon.ready => text(StatusCode::OK, "OK\n"),
             HEALTH => text(

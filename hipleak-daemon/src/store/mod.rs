@@ -1,14 +1,13 @@
-//! The state folder: reports and histories that outlive the daemon, and its socket.
+//! The state folder: reports and histories that outlive the daemon.
 //!
 //! No failure in here reaches the monitor. Each is counted, and costs at most a warning.
 
-mod file;
-mod folder;
+pub(crate) mod file;
+pub(crate) mod folder;
 mod group;
-mod names;
+pub(crate) mod names;
 mod queue;
 mod shelf;
-pub mod socket;
 #[cfg(test)]
 mod tests;
 mod trouble;
@@ -29,6 +28,8 @@ use shelf::{Change, Fill, Shelf};
 use trouble::{Kind, Trouble};
 
 use crate::analysis::caller;
+#[expect(deprecated, reason = "its path in release 0.1")]
+pub use crate::compat::in_store::socket;
 use crate::model::Process;
 
 /// Where the state folder is unless `--state-dir` says otherwise.

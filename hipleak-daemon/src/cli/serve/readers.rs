@@ -6,9 +6,7 @@ use std::thread::JoinHandle;
 use anyhow::{Context, Result};
 use tokio::sync::oneshot;
 
-use crate::model::Latest;
-use crate::server::Server;
-use crate::store::socket;
+use crate::server::{Latest, Server, socket};
 
 /// Dropping it closes the port and removes the socket.
 pub struct Readers(Option<(oneshot::Sender<()>, JoinHandle<()>)>);

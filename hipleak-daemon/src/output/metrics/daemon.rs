@@ -128,8 +128,8 @@ pub fn coverage(out: &mut Vec<u8>, daemon: &Daemon) {
         "hipleak_libraries",
         "Runtime library files. hipleak is blind to the users of those that are not attached.",
         |group| {
-            // A damaged file that nobody uses hides nothing, and must raise no alert.
-            let matters = |f: &&Library| f.status != LibraryStatus::Failed || f.processes > 0;
+            let matters =
+                |f: &&Library| f.status != LibraryStatus::Failed || f.blind_spot().is_some();
             let files = daemon.libraries.iter().filter(matters);
             files.filter(|f| (f.runtime, f.status) == group).count() as f64
         },

@@ -10,7 +10,7 @@ use super::{PATIENCE, Reply, Running, bind, eventually, ready, request};
 use crate::model::{Process, Snapshot};
 use crate::output::metrics;
 use crate::server::connection::Timeouts;
-use crate::server::seats::SEATS;
+use crate::server::limit::MOST_CONNECTIONS;
 
 const NEVER: Duration = PATIENCE.saturating_mul(10);
 
@@ -63,7 +63,7 @@ fn a_thousand_idle_clients_stop_neither_a_new_scrape_nor_one_in_progress() {
     let whole = metrics::render(&large());
     assert!(server.get("/metrics").body.as_bytes() == whole);
     assert!(Reply::read(in_progress).body.as_bytes() == whole);
-    eventually(|| idle.iter().filter(|stream| is_open(stream)).count() <= SEATS);
+    eventually(|| idle.iter().filter(|stream| is_open(stream)).count() <= MOST_CONNECTIONS);
     assert!(!is_open(&idle[0]) && is_open(&idle[999]));
 }
 

@@ -160,6 +160,20 @@ fn health_is_good_only_between_ready_and_the_monitors_end() {
 }
 
 #[test]
+fn health_fails_while_no_snapshot_comes() {
+    let server = Running::new(Server {
+        stale_after: Duration::from_millis(300),
+        ..bind(None).unwrap()
+    });
+    server.publish(&ready());
+    eventually(|| server.get("/health").body.contains("hangs"));
+    eventually(|| {
+        server.publish(&ready());
+        server.get("/health").status == 200
+    });
+}
+
+#[test]
 fn head_has_the_length_and_no_body() {
     let server = Running::new(bind(None).unwrap());
     let length = server.get("/metrics").body.len().to_string();

@@ -8,8 +8,8 @@ use std::{fs, thread};
 use tokio::sync::{oneshot, watch};
 
 use super::*;
-use crate::model::Latest;
 use crate::output::fixtures;
+use crate::server::Latest;
 use crate::store::names::SOCKET;
 
 fn latest() -> Latest {

@@ -8,36 +8,36 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::task::JoinHandle;
 
 /// The most connections that are open at once.
-pub const SEATS: usize = 128;
+pub const MOST_CONNECTIONS: usize = 128;
 
 /// Set once a connection has been let in and is receiving its answer.
 pub type Answering = Arc<AtomicBool>;
 
 /// The open connections, oldest first. Dropping this closes them.
 #[derive(Default)]
-pub struct Seats(Vec<Seat>);
+pub struct Connections(Vec<Connection>);
 
-struct Seat {
+struct Connection {
     peer: IpAddr,
     answering: Answering,
     task: JoinHandle<()>,
 }
 
-impl Seats {
-    /// Starts a connection's task, closing another connection if every seat is taken.
+impl Connections {
+    /// Starts a connection's task, closing another connection if the limit is reached.
     pub fn admit<F>(&mut self, peer: IpAddr, connection: impl FnOnce(Answering) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        self.0.retain(|seat| !seat.task.is_finished());
-        if self.0.len() >= SEATS {
-            let groups: Vec<_> = self.0.iter().map(Seat::group).collect();
+        self.0.retain(|open| !open.task.is_finished());
+        if self.0.len() >= MOST_CONNECTIONS {
+            let groups: Vec<_> = self.0.iter().map(Connection::group).collect();
             if let Some(index) = oldest_of_largest_group(&groups) {
                 self.0.remove(index);
             }
         }
         let answering = Answering::default();
-        self.0.push(Seat {
+        self.0.push(Connection {
             peer,
             task: tokio::spawn(connection(Arc::clone(&answering))),
             answering,
@@ -45,13 +45,13 @@ impl Seats {
     }
 }
 
-impl Seat {
+impl Connection {
     fn group(&self) -> Group {
         (self.peer, self.answering.load(Ordering::Relaxed))
     }
 }
 
-impl Drop for Seat {
+impl Drop for Connection {
     fn drop(&mut self) {
         self.task.abort();
     }

@@ -14,7 +14,7 @@ use tokio::task::{self, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use super::{Header, Request, unconnected};
-use crate::model::Latest;
+use crate::server::Latest;
 use crate::store::folder::{Folder, Lock};
 use crate::store::names;
 
