@@ -38,9 +38,30 @@ pub mod library {
 
 #[deprecated = "run `hipleak serve`"]
 pub mod monitor {
-    pub use crate::agent::{
-        Filter, Memories, Monitor, Options, Round, Selection, conclude, unix_seconds,
-    };
+    pub use crate::agent::{Agent as Monitor, Filter, Options, Selection, unix_seconds};
+    pub use crate::analysis::tracker::{Checkpoint as Memories, Round};
+    use crate::catalog::Runtime;
+    use crate::model::Process;
+
+    impl Monitor {
+        pub fn recall(&mut self, memories: Memories) {
+            self.restore(memories);
+        }
+
+        pub fn recalls(&self, pid: u32) -> bool {
+            self.tracker.restored().contains(pid)
+        }
+
+        pub fn memories(&self) -> Memories {
+            self.checkpoint()
+        }
+    }
+
+    pub fn conclude(process: &mut Process, counted: impl Fn(Runtime) -> bool) {
+        let mapped = process.runtimes.iter().map(|mapped| mapped.runtime);
+        process.counted = mapped.filter(|&runtime| counted(runtime)).collect();
+        crate::analysis::diagnosis::conclude(process);
+    }
 }
 
 #[deprecated = "use `collect::bpf`"]

@@ -8,6 +8,7 @@ pub mod collect;
 mod compat;
 pub mod model;
 pub mod output;
+mod recording;
 pub mod server;
 pub mod store;
 pub mod text;

@@ -1,21 +1,13 @@
-//! The one loop's state: it joins the kernel's counts, discovery and `/proc` into snapshots.
+//! The live driver of the tracker: it feeds it from the collectors, and carries out its commands.
 //!
-//! Nothing here blocks. Whatever could goes to a `worker`, and its answer joins a later sample.
+//! Nothing here blocks. Whatever could goes to a `work_queue`, and its answer joins a later sample.
 
-mod blind_spots;
 mod budget;
-mod diagnosis;
 pub mod evidence;
-mod faults;
-mod footprint;
-mod forecast;
-mod memory;
-mod meter;
-mod pool;
-mod roster;
+mod jobs;
+mod sample;
 mod sampler;
 mod selection;
-mod tracked;
 pub mod wake;
 pub mod work_queue;
 mod worker;
@@ -26,27 +18,25 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
-pub use diagnosis::conclude;
 use hipleak_common::Tally;
-pub use memory::Memories;
 pub use selection::{Filter, Selection};
 
 use self::budget::Budget;
-use self::faults::Faults;
-use self::memory::Memory;
-use self::roster::Roster;
+use self::jobs::Jobs;
 use self::sampler::Sampler;
-use self::worker::Worker;
-use crate::analysis::verdict::Sensitivity;
+use self::work_queue::{Settings, WorkQueue};
+use crate::analysis::tracker::{Checkpoint, Round, Tracker};
 use crate::collect::bpf::{self, Attacher, Probes, Tables};
-use crate::collect::discovery::{self, Coverage, Discovery};
-use crate::collect::procfs::Host;
-use crate::model::{Daemon, Loss, Process, Snapshot};
+use crate::collect::discovery::{self, Discovery};
+use crate::collect::procfs::{Host, KernelLog};
+use crate::model::Sensitivity;
+use crate::model::observation::{Command, Observation};
+use crate::recording::Recorder;
 
 /// The longest that events wait in the ring buffer, and the time between checks of the budget.
-const PULSE: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_secs(1);
 /// The pause between drains, which bounds what a flood of events costs hipleak.
-const BREATHER: Duration = Duration::from_millis(20);
+const DRAIN_PAUSE: Duration = Duration::from_millis(20);
 /// How long the first sample waits for the libraries that are in use at the start.
 const START_UP: Duration = Duration::from_secs(20);
 
@@ -69,30 +59,25 @@ pub struct Options {
     pub kmsg: PathBuf,
 }
 
-/// One sample.
-pub struct Round {
-    /// The live processes. The casualties and the state folder are left to the caller.
-    pub snapshot: Snapshot,
-    /// The last evidence about the processes that have ended since the sample before.
-    pub ended: Vec<Process>,
-}
-
 /// Watches the host's GPU processes. Dropping it takes the probes off.
-pub struct Monitor {
+pub struct Agent {
+    pub(crate) tracker: Tracker,
+    pub(crate) recorder: Option<Recorder>,
+    options: Options,
+    host: Host,
     discovery: Discovery,
     attacher: Arc<Attacher>,
     tables: Arc<Tables>,
     sampler: Sampler,
-    roster: Roster,
     budget: Option<Budget>,
-    faults: Faults,
-    sweeper: Worker<(), ()>,
+    kernel_log: Option<KernelLog>,
+    jobs: Jobs,
+    sweeper: WorkQueue,
     /// [`Tally::Orphanings`] at the last sweep of the handle table.
     swept: u64,
-    max_processes: usize,
 }
 
-impl Monitor {
+impl Agent {
     /// Loads the probes, and puts them on the libraries that are known or in use.
     pub fn start(options: Options, host: &Host) -> Result<Self> {
         let Probes {
@@ -100,41 +85,56 @@ impl Monitor {
             tables,
             events,
         } = Probes::load(options.probes, host)?;
-        let to_sweep = Arc::clone(&tables);
-        let monitor = Self {
-            roster: Roster::start(&options, host.clone(), Arc::clone(&tables))?,
-            discovery: Discovery::start(options.discovery, host.clone(), Arc::clone(&attacher))?,
+        let kernel_log = KernelLog::open(&options.kmsg).inspect_err(|error| {
+            let path = options.kmsg.display();
+            log::warn!("cannot read {path} ({error}), so GPU faults go unseen; grant CAP_SYSLOG, or set --path.kmsg");
+        });
+        let agent = Self {
+            tracker: Tracker::new(options.sensitivity),
+            recorder: None,
+            discovery: Discovery::start(
+                options.discovery.clone(),
+                host.clone(),
+                Arc::clone(&attacher),
+            )?,
             sampler: Sampler::start(events, host.clone())?,
-            budget: options
-                .overhead_budget
-                .map(|share| Budget::new(share, Arc::clone(&tables))),
-            faults: Faults::open(&options.kmsg),
-            sweeper: Worker::start("sweeper", 1, move |()| to_sweep.sweep_handles())?,
+            budget: (options.overhead_budget).map(|share| Budget::new(share, Arc::clone(&tables))),
+            kernel_log: kernel_log.ok(),
+            jobs: Jobs::new(host.clone()),
+            sweeper: WorkQueue::new(Settings {
+                name: "sweeper",
+                threads: 1,
+                backlog: 1,
+                timeout: Duration::from_mins(5),
+            }),
             swept: 0,
-            max_processes: options.max_processes,
+            host: host.clone(),
+            options,
             attacher,
             tables,
         };
         let start = Instant::now();
-        while !monitor.discovery.is_ready() && start.elapsed() < START_UP {
-            std::thread::sleep(BREATHER / 4);
+        while !agent.discovery.is_ready() && start.elapsed() < START_UP {
+            std::thread::sleep(DRAIN_PAUSE / 4);
         }
-        Ok(monitor)
+        Ok(agent)
     }
 
     /// Goes on from the histories of an earlier run. Call it before the first sample.
-    pub fn recall(&mut self, memories: Memories) {
-        self.roster.recall(memories);
-    }
-
-    /// Whether those histories show that a process of the earlier run lives on.
-    pub fn recalls(&self, pid: u32) -> bool {
-        self.roster.recalls(pid)
+    pub(crate) fn restore(&mut self, mut checkpoint: Checkpoint) {
+        let same_boot = self.host.boot_id().is_ok_and(|id| id == checkpoint.boot_id);
+        checkpoint.retain(|id| {
+            let process = self.host.process(id.pid);
+            same_boot && process.is_ok_and(|process| process.stat().start_ticks == id.start_ticks)
+        });
+        self.tracker.restore(checkpoint);
     }
 
     /// The histories that a later run needs.
-    pub fn memories(&self) -> Memories {
-        self.roster.memories()
+    pub(crate) fn checkpoint(&self) -> Checkpoint {
+        let mut checkpoint = self.tracker.checkpoint();
+        checkpoint.boot_id = self.host.boot_id().unwrap_or_default();
+        checkpoint
     }
 
     /// Keeps up with the probes until `deadline`, or until `interrupt` is readable.
@@ -142,92 +142,69 @@ impl Monitor {
         loop {
             self.sampler.pump();
             if let Some(budget) = &mut self.budget {
-                budget.check(PULSE, &self.discovery.coverage());
+                budget.check(TICK, &self.discovery.coverage());
             }
             let now = Instant::now();
-            if now >= deadline || wake::wait([interrupt], deadline.min(now + BREATHER)) {
+            if now >= deadline || wake::wait([interrupt], deadline.min(now + DRAIN_PAUSE)) {
                 return;
             }
-            wake::wait([interrupt, self.sampler.as_fd()], deadline.min(now + PULSE));
+            wake::wait([interrupt, self.sampler.as_fd()], deadline.min(now + TICK));
         }
     }
 
-    /// Reads every count, and judges it.
+    /// Reads every count, and has it judged.
     pub fn sample(&mut self) -> Result<Round> {
         ensure!(
             !self.discovery.has_died(),
             "the search for libraries has crashed; please report this with the log above"
         );
         self.sampler.pump();
-        let coverage = self.discovery.coverage();
-        let windows = self
-            .budget
-            .as_mut()
-            .map(Budget::take_windows)
-            .unwrap_or_default();
-        let taken_at = unix_seconds();
-        // Before the roll call, since a fault is often a process's last act.
-        self.faults.poll(&mut self.roster.processes);
-        let ended = self.roster.sample(
-            taken_at,
-            &coverage,
-            &windows,
-            &self.discovery,
-            &mut self.sampler,
-        );
+        self.take_answers();
+        let sample = self.gather();
+        self.observe(Observation::Sample(sample.into()));
+        self.take_answers();
         self.sweep();
-
-        let ranked = self.roster.worst_first();
-        let processes: Vec<_> = ranked
-            .iter()
-            .take(self.max_processes)
-            .map(|process| process.describe())
-            .collect();
-        let daemon = Daemon {
-            unexported_processes: (ranked.len() - processes.len()) as u64,
-            ..self.describe(&coverage)
-        };
-        Ok(Round {
-            snapshot: Snapshot {
-                taken_at,
-                processes,
-                daemon,
-            },
-            ended,
-        })
+        if let Some(recorder) = &mut self.recorder {
+            recorder.flush();
+        }
+        Ok(self.tracker.round(self.options.max_processes))
     }
 
-    fn sweep(&mut self) {
-        self.sweeper.answers().for_each(drop);
-        let orphanings = self.tables.tally(Tally::Orphanings);
-        if orphanings != self.swept && self.sweeper.ask(()) {
-            self.swept = orphanings;
+    fn take_answers(&mut self) {
+        for answer in self.jobs.answers() {
+            self.observe(answer);
         }
     }
 
-    fn describe(&self, coverage: &Coverage) -> Daemon {
-        let tally = |which| self.tables.tally(which);
-        let lost = |loss| match loss {
-            Loss::RingFull => tally(Tally::RingFull),
-            Loss::Stack => tally(Tally::StackSkipped) + self.sampler.dropped_stacks(),
-            Loss::HandleTableFull => tally(Tally::HandleTableFull),
-            Loss::ProcessTableFull => tally(Tally::ProcessTableFull),
-            Loss::ThreadTableFull => tally(Tally::ThreadTableFull),
-            Loss::UnreadableHandle => tally(Tally::UnreadableHandle),
-            Loss::MappingNotice => coverage.lost_notices,
+    fn observe(&mut self, observation: Observation) {
+        if let Some(recorder) = &mut self.recorder {
+            recorder.record(&observation, &self.tracker);
+        }
+        for command in self.tracker.observe(observation) {
+            match command {
+                Command::ReadWorkload(id) => self.jobs.read_workload(id),
+                Command::ReadUsage(id) => self.jobs.read_usage(id),
+                Command::ScanSignals(id) => self.jobs.scan_signals(id, Arc::clone(&self.tables)),
+                Command::FindLibraries(id) => self.discovery.survey(id.pid),
+                Command::Summarize(id, serial, resource, counters) => {
+                    let summary = self.sampler.review(serial, resource, counters);
+                    self.observe(Observation::Sites(id, resource, summary));
+                }
+            }
+        }
+    }
+
+    fn sweep(&mut self) {
+        let (orphanings, tables) = (
+            self.tables.tally(Tally::Orphanings),
+            Arc::clone(&self.tables),
+        );
+        let sweep = move || {
+            tables.sweep_handles();
+            true
         };
-        Daemon {
-            ready: self.discovery.is_ready(),
-            entry_only: self.attacher.is_entry_only(),
-            multi_links: self.attacher.uses_multi_links(),
-            links: Attacher::open_links(),
-            libraries: coverage.libraries.clone(),
-            attach_failures: coverage.failures,
-            late_processes: self.roster.late_processes,
-            losses: Loss::ALL.map(|loss| (loss, lost(loss))).into(),
-            kernel_log_readable: self.faults.are_visible(),
-            faults: self.faults.totals.clone(),
-            ..Daemon::default()
+        if orphanings != self.swept && self.sweeper.submit(0, sweep) {
+            self.swept = orphanings;
         }
     }
 }

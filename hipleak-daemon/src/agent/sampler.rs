@@ -8,7 +8,7 @@ use anyhow::Result;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::worker::Worker;
-use crate::analysis::ledger::{Ledger, Summary, Ticket, Truth};
+use crate::analysis::ledger::{Counters, Ledger, Summary, Ticket};
 use crate::catalog::{self, Resource};
 use crate::collect::bpf::{Event, Events};
 use crate::collect::procfs::Host;
@@ -80,9 +80,14 @@ impl Sampler {
         }
     }
 
-    pub fn review(&mut self, serial: u32, resource: Resource, truth: Truth) -> Option<Summary> {
+    pub fn review(
+        &mut self,
+        serial: u32,
+        resource: Resource,
+        counters: Counters,
+    ) -> Option<Summary> {
         self.ledger
-            .review(serial, resource, truth, monotonic_seconds())
+            .review(serial, resource, counters, monotonic_seconds())
     }
 
     /// Forgets the processes that are not `wanted`, and takes no more samples of the `ignored`.

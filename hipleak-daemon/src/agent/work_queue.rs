@@ -77,7 +77,6 @@ impl WorkQueue {
         has_room
     }
 
-    #[cfg(test)]
     /// How its jobs have gone. Asking also moves the queue past a job that hangs.
     pub fn health(&self) -> (String, Collector) {
         let mut state = self.lock();
@@ -92,6 +91,13 @@ impl WorkQueue {
     pub fn is_idle(&self) -> bool {
         let state = self.lock();
         state.waiting.is_empty() && state.running.is_empty()
+    }
+
+    /// For the few results that are worth a short wait.
+    pub fn wait_until_idle(&self, deadline: Instant) {
+        while !self.is_idle() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 
     fn dispatch(&self, state: &mut State) {

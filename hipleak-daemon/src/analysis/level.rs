@@ -3,10 +3,9 @@
 //! The level may be negative: a process that was found late can release more than it was seen to
 //! acquire. The verdict needs that, so that a recycled pool is no growth; only the gauge stops at 0.
 
-use hipleak_common::Counter;
-
 use crate::catalog::{Resource, Runtime};
 use crate::model::Accuracy;
+use crate::model::observation::Count;
 
 /// No live object takes less of its process's memory than this many bytes.
 const SMALLEST_OBJECT: f64 = 32.0;
@@ -41,7 +40,7 @@ enum Basis {
 #[derive(Clone, Debug)]
 pub struct Level {
     resource: Resource,
-    pub counter: Counter,
+    pub counter: Count,
     doubts: Doubts,
     /// Objects that the counter misses, by a scan or an estimate.
     correction: f64,
@@ -52,19 +51,14 @@ impl Level {
     pub fn new(resource: Resource) -> Self {
         Self {
             resource,
-            counter: Counter::default(),
+            counter: Count::default(),
             doubts: Doubts::default(),
             correction: 0.0,
             basis: Basis::Counted,
         }
     }
 
-    pub fn update(
-        &mut self,
-        counter: Counter,
-        doubts: Doubts,
-        extrapolation: Option<Extrapolation>,
-    ) {
+    pub fn update(&mut self, counter: Count, doubts: Doubts, extrapolation: Option<Extrapolation>) {
         let mut before = self.objects();
         if counter.epoch != self.counter.epoch {
             (before, self.correction, self.basis) = (0.0, 0.0, Basis::Counted);
@@ -183,16 +177,16 @@ mod tests {
         guessed: false,
     };
 
-    fn counter(acquired: u64, released: u64, balance: i64) -> Counter {
-        Counter {
+    fn counter(acquired: u64, released: u64, balance: i64) -> Count {
+        Count {
             acquired,
             released,
             balance,
-            ..Counter::default()
+            ..Count::default()
         }
     }
 
-    fn level(resource: Resource, counter: Counter, doubts: Doubts) -> Level {
+    fn level(resource: Resource, counter: Count, doubts: Doubts) -> Level {
         let mut level = Level::new(resource);
         level.update(counter, doubts, None);
         level
@@ -200,7 +194,7 @@ mod tests {
 
     #[test]
     fn a_recycled_pool_from_before_the_attach_is_no_growth() {
-        let recycled = Counter {
+        let recycled = Count {
             bytes: 4000,
             ..counter(10, 0, 0)
         };
@@ -225,7 +219,7 @@ mod tests {
     fn spilled_objects_have_the_mean_size() {
         let full = level(
             Resource::OpenClMemory,
-            Counter {
+            Count {
                 bytes: 400,
                 spilled: 6,
                 ..counter(10, 0, 10)
@@ -251,7 +245,7 @@ mod tests {
                 (1005.0, Accuracy::Scanned)
             );
             level.update(
-                Counter {
+                Count {
                     epoch: 1,
                     ..counter(5, 5, 0)
                 },

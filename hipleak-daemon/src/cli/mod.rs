@@ -29,7 +29,7 @@ enum Command {
     Status(status::Args),
     Report(report::Args),
     Run(run::Args),
-    /// Replays recorded metrics through the verdict
+    /// Replays a recording, or Prometheus's series, and says what hipleak would have called
     Backtest(backtest::Args),
     Doctor(doctor::Args),
 }

@@ -4,4 +4,6 @@ pub mod bpf;
 pub mod discovery;
 pub mod elf;
 pub mod procfs;
+pub(crate) mod signals;
 pub mod unwind;
+pub(crate) mod usage;

@@ -1,9 +1,10 @@
-//! What the monitor knows at one moment. Readers render it and never change it.
+//! What the tracker knows at one moment. Readers render it and never change it.
 //!
 //! A [`Process`] is also the JSON of `hipleak report` and what the state folder keeps, so its
 //! fields only ever gain company. Every string in here has been through [`crate::text::printable`].
 
 mod daemon;
+pub(crate) mod observation;
 mod process;
 mod resource;
 mod series;

@@ -1,6 +1,6 @@
 //! One traced process.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +44,9 @@ pub struct Process {
     pub notes: Vec<String>,
     /// What hipleak could not see, one sentence each.
     pub blind_spots: Vec<String>,
+    /// The runtimes whose calls are counted.
+    #[serde(default)]
+    pub counted: BTreeSet<Runtime>,
     /// The code to look at first, where something grows and the stacks show one.
     #[serde(default)]
     pub caller: Option<Caller>,

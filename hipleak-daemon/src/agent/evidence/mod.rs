@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use self::casualties::Casualties;
 use self::journal::Journal;
-use crate::agent::{self, Monitor, Round};
+use crate::agent::{self, Agent};
+use crate::analysis::tracker::Round;
 use crate::collect::procfs::Host;
 use crate::model::{Ending, Process, Snapshot, State};
 use crate::store::Store;
@@ -38,8 +39,8 @@ struct OnDisk {
 
 impl Evidence {
     /// Takes over from the last run: its histories, and the processes that have ended since.
-    pub fn resume(store: Store, host: &Host, monitor: &mut Monitor) -> Self {
-        monitor.recall(store.load_state().unwrap_or_default());
+    pub fn resume(store: Store, host: &Host, agent: &mut Agent) -> Self {
+        agent.restore(store.load_state().unwrap_or_default());
         let reports = store.reports();
         let mut evidence = Self {
             store,
@@ -54,7 +55,7 @@ impl Evidence {
                 (start - report.started_at).abs() <= SAME_START
             });
             // Setting the clock moves every start time. The histories go by ticks since boot.
-            let lives_on = has_same_start || monitor.recalls(report.pid);
+            let lives_on = has_same_start || agent.tracker.restored().contains(report.pid);
             if report.ended.is_some() {
                 evidence.casualties.list(&report);
             } else if lives_on {
@@ -81,7 +82,7 @@ impl Evidence {
             mut snapshot,
             ended,
         }: Round,
-        monitor: &Monitor,
+        agent: &Agent,
     ) -> Snapshot {
         for process in ended {
             self.journal.forget(process.pid);
@@ -100,7 +101,7 @@ impl Evidence {
             }
         }
         if verdict_changed || self.histories_saved_at.elapsed() > SAVE_HISTORIES {
-            self.save_histories(monitor);
+            self.save_histories(agent);
         }
         self.casualties.fill_in(&mut snapshot);
         snapshot.daemon.store_failures = self.store.failures();
@@ -108,12 +109,12 @@ impl Evidence {
     }
 
     /// Writes the histories, and what else still waits.
-    pub fn close(mut self, monitor: &Monitor) {
-        self.save_histories(monitor);
+    pub fn close(mut self, agent: &Agent) {
+        self.save_histories(agent);
     }
 
-    fn save_histories(&mut self, monitor: &Monitor) {
-        self.store.save_state(monitor.memories());
+    fn save_histories(&mut self, agent: &Agent) {
+        self.store.save_state(agent.checkpoint());
         self.histories_saved_at = Instant::now();
     }
 

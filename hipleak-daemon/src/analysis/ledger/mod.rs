@@ -12,8 +12,6 @@ use std::sync::Arc;
 use hipleak_common::{Object, Sample};
 pub use summary::Summary;
 
-pub(crate) use self::Counters as Truth;
-
 use self::reservoir::{Entry, Origin, Reservoir};
 use crate::catalog::Resource;
 use crate::model::Frame;

@@ -13,7 +13,7 @@ const AGES: [u64; 5] = [10, 60, 600, 3600, 86_400];
 const MOST_SITES: usize = 8;
 
 /// Ages and call sites, as shares of the sampled objects.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Summary {
     /// How many objects the samples stand for.
     pub objects: f64,

@@ -1,52 +1,40 @@
-//! `hipleak backtest`: replays recorded metrics through the verdict.
+//! `hipleak backtest`: replays a recording, or Prometheus's series, through the tracker.
 
 mod encoding;
-mod replay;
+mod outcome;
+mod prometheus;
+mod recorded;
 mod reply;
+mod spool;
 mod table;
 
 use std::fs::File;
-use std::io::{self, ErrorKind, IsTerminal, Read, Write};
+use std::io::{self, BufReader, BufWriter, Cursor, ErrorKind, IsTerminal, Read, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
-use serde::Serialize;
 
-use self::replay::{Judged, Skipped};
-use crate::analysis::verdict::{Sensitivity, Unit};
+use self::outcome::Outcome;
+use crate::model::{Sensitivity, Unit};
+use crate::recording;
 use crate::text::printable;
 
 /// The options of `hipleak backtest`.
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// A reply of Prometheus's range query API, or - for standard input
+    /// A file of --record, a reply of Prometheus's range query API, or - for standard input
     #[arg(default_value = "-")]
     file: PathBuf,
     /// Print JSON instead of a table
     #[arg(long, env = "HIPLEAK_JSON", value_parser = clap::builder::BoolishValueParser::new())]
     json: bool,
-    /// How much evidence a leak needs
-    #[arg(
-        long,
-        env = "HIPLEAK_SENSITIVITY",
-        value_enum,
-        default_value_t,
-        ignore_case = true
-    )]
-    sensitivity: Sensitivity,
+    /// How much evidence a leak needs [default: as recorded, else normal]
+    #[arg(long, env = "HIPLEAK_SENSITIVITY", value_enum, ignore_case = true)]
+    sensitivity: Option<Sensitivity>,
     /// Judge series with another metric name, or none, in this unit
     #[arg(long, env = "HIPLEAK_UNIT", value_enum, ignore_case = true)]
     unit: Option<Unit>,
-}
-
-/// What became of every series, in the order of the reply.
-#[derive(Debug, Default, Serialize)]
-struct Outcome {
-    series: Vec<Judged>,
-    skipped: Vec<Skipped>,
-    /// What the server said about its own reply, such as that it is partial.
-    warnings: Vec<String>,
 }
 
 /// Judges every series and prints the outcome. Finding leaks is not a failure.
@@ -61,12 +49,14 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         let file = File::open(&args.file).with_context(|| format!("cannot open {name}"))?;
         backtest(file, args).with_context(|| format!("cannot backtest {name}"))?
     };
-    let text = if args.json {
-        serde_json::to_string_pretty(&outcome)? + "\n"
+    let mut out = BufWriter::new(io::stdout().lock());
+    let written = if args.json {
+        (serde_json::to_writer_pretty(&mut out, &outcome).map_err(io::Error::from))
+            .and_then(|()| writeln!(out))
     } else {
-        table::render(&outcome)
+        table::write(&mut out, &outcome)
     };
-    match io::stdout().write_all(text.as_bytes()) {
+    match written.and_then(|()| out.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(error).context("cannot write the result")
         }
@@ -75,26 +65,14 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 }
 
 fn backtest(input: impl Read, args: &Args) -> anyhow::Result<Outcome> {
-    let mut outcome = Outcome::default();
-    outcome.warnings = reply::read(input, &mut |series| match replay::replay(
-        series,
-        args.unit,
-        args.sensitivity,
-    ) {
-        Ok(judged) => outcome.series.push(judged),
-        Err(skipped) => outcome.skipped.push(skipped),
-    })?;
-    match (&outcome.series[..], &outcome.skipped[..]) {
-        ([], []) => bail!(
-            "the query matched no series; check its time range, and that Prometheus scrapes hipleak"
-        ),
-        ([], [first, ..]) => bail!(
-            "none of its {} series can be judged (the first: {}); query \
-             hipleak_outstanding_objects or hipleak_outstanding_bytes, or give --unit",
-            outcome.skipped.len(),
-            first.reason
-        ),
-        _ => Ok(outcome),
+    let (mut input, mut head) = (encoding::to_utf8(input)?, Vec::new());
+    input.by_ref().take(256).read_to_end(&mut head)?;
+    let is_recording = recording::is_recording(&head);
+    let input = Cursor::new(head).chain(input);
+    if is_recording {
+        recorded::replay(BufReader::new(input), args.sensitivity)
+    } else {
+        prometheus::replay(input, args.unit, args.sensitivity.unwrap_or_default())
     }
 }
 

@@ -1,7 +1,6 @@
 //! Reads a reply of Prometheus's `query_range`, one series at a time.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, BufRead, BufReader, Read};
 
@@ -10,7 +9,7 @@ use serde::de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Unexpe
 use serde::{Deserialize, Deserializer};
 use serde_json::error::Category;
 
-use super::encoding;
+use super::spool::Labels;
 use crate::text::printable;
 
 /// The most JSON that one series may take, which is over half a million samples.
@@ -24,8 +23,6 @@ pub const MOST_LABEL_BYTES: usize = 8 << 10;
 const MOST_QUOTED_CHARS: usize = 400;
 
 const WANTED: &str = "ask /api/v1/query_range, with start, end and step";
-
-pub type Labels = BTreeMap<String, String>;
 
 /// One element of the result.
 #[derive(Debug, Deserialize)]
@@ -41,9 +38,12 @@ pub struct Series {
 }
 
 /// Hands each series to `each`, and returns the server's warnings.
-pub fn read(input: impl Read, each: &mut dyn FnMut(Series)) -> anyhow::Result<Vec<String>> {
+pub fn read(
+    input: impl Read,
+    each: &mut dyn FnMut(Series) -> io::Result<()>,
+) -> anyhow::Result<Vec<String>> {
     let allowance = Cell::new(MOST_SERIES_BYTES);
-    let mut input = BufReader::new(Limited(encoding::to_utf8(input)?, &allowance));
+    let mut input = BufReader::new(Limited(input, &allowance));
     if is_blank(&mut input)? {
         bail!("it is empty; if it comes from curl, look at curl's error");
     }
@@ -112,7 +112,7 @@ impl<R: Read> Read for Limited<'_, R> {
 /// Visits the envelope, its `data` and that one's `result` alike. So it takes their keys in any
 /// order, and also a reply that `jq` or `promtool` has unwrapped.
 struct Reply<'a> {
-    each: &'a mut dyn FnMut(Series),
+    each: &'a mut dyn FnMut(Series) -> io::Result<()>,
     allowance: &'a Cell<usize>,
     /// How many series there were, once a result has been seen.
     series: Option<usize>,
@@ -165,7 +165,15 @@ impl<'de> Visitor<'de> for &mut Reply<'_> {
                 }
                 "warnings" => {
                     let warnings: Option<Vec<String>> = map.next_value()?;
-                    self.warnings = warnings.iter().flatten().map(|text| quote(text)).collect();
+                    self.warnings
+                        .extend(warnings.iter().flatten().map(|text| quote(text)));
+                }
+                // VictoriaMetrics says so when a storage node did not answer.
+                "ispartial" => {
+                    let is_partial: Option<bool> = map.next_value()?;
+                    let warning = "the reply is partial, so series or samples may be missing";
+                    self.warnings
+                        .extend((is_partial == Some(true)).then(|| warning.to_owned()));
                 }
                 _ => drop(map.next_value::<IgnoredAny>()?),
             }
@@ -190,7 +198,9 @@ impl<'de> Visitor<'de> for &mut Reply<'_> {
                     MOST_LABEL_BYTES >> 10
                 ));
             }
-            (self.each)(series);
+            if let Err(error) = (self.each)(series) {
+                return self.refuse(error.to_string());
+            }
             self.allowance.set(MOST_SERIES_BYTES);
         }
         self.series = Some(count);

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::reply::{MOST_LABEL_BYTES, MOST_SERIES};
 use super::{Args, Outcome, backtest, table};
-use crate::analysis::verdict::{Sensitivity, Unit};
 use crate::model::State;
+use crate::model::Unit;
 use crate::output::columns::width;
 
 const START: u64 = 1_790_000_000;
@@ -17,7 +17,7 @@ fn args() -> Args {
     Args {
         file: "-".into(),
         json: false,
-        sensitivity: Sensitivity::Normal,
+        sensitivity: None,
         unit: None,
     }
 }
@@ -45,6 +45,12 @@ fn reply(result: &[Value]) -> String {
 #[track_caller]
 fn outcome(input: impl AsRef<[u8]>) -> Outcome {
     backtest(input.as_ref(), &args()).unwrap()
+}
+
+fn render(outcome: &Outcome) -> String {
+    let mut text = Vec::new();
+    table::write(&mut text, outcome).unwrap();
+    String::from_utf8(text).unwrap()
 }
 
 #[track_caller]
@@ -76,7 +82,7 @@ fn the_table_puts_leaks_first_and_accounts_for_the_rest() {
     ];
     let input = json!({"data": {"result": result}, "warnings": ["partial response"]});
     assert_eq!(
-        table::render(&outcome(input.to_string())),
+        render(&outcome(input.to_string())),
         "\
 PID  COMM    RESOURCE    UNIT     FIRST LEAKING            GROWTH   AT THE END
 7    sérver  hsa_signal  objects  2026-09-21 14:15:20 UTC  3,000/s  leaking
@@ -86,6 +92,11 @@ PID  COMM    RESOURCE    UNIT     FIRST LEAKING            GROWTH   AT THE END
 Samples ignored as NaN, infinite or repeated: 1.
 Skipped 1 series (up): it is another metric.
 The server warned: partial response
+
+PID  COMM  FIRST WARNING            FIRST PAGE
+7    pool  2026-09-21 14:15:20 UTC  -
+
+The shipped rules would have alerted on 1 of 1 processes.
 "
     );
 }
@@ -97,7 +108,7 @@ fn hostile_labels_stay_one_aligned_line() {
         .map(|comm| series(OBJECTS, comm, &samples(0)))
         .to_vec();
     result.push(series("\x1b]0;title\x07", "", &samples(0)));
-    let table = table::render(&outcome(reply(&result)));
+    let table = render(&outcome(reply(&result)));
     assert!(!table.contains(['\x1b', '\x07', '\u{202e}']), "{table}");
     let column = |line: &str| Some(width(line.split_once("hsa_signal")?.0));
     let columns: Vec<_> = table.lines().filter_map(column).collect();
@@ -112,7 +123,7 @@ fn series_that_differ_in_another_label_are_told_apart() {
         series["metric"]["site"] = json!(site);
         series
     });
-    let table = table::render(&outcome(reply(&result)));
+    let table = render(&outcome(reply(&result)));
     assert!(table.contains("site=east") && table.contains("site=west"));
     assert!(!table.contains("job="), "{table}");
 }

@@ -1,9 +1,7 @@
 //! `hipleak run`: judges one command, with no daemon.
 
-mod case;
 mod child;
-mod judge;
-mod ruling;
+mod result;
 
 use std::env;
 use std::ffi::OsString;
@@ -17,12 +15,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use self::child::Child;
-use self::judge::Judge;
-use self::ruling::Outcome;
 use super::signals::Signals;
 use super::{descriptors, tracing};
-use crate::agent::Monitor;
+use crate::agent::Agent;
+use crate::analysis::gate::{Gate, Outcome};
 use crate::output::report::{self, Format};
+use crate::recording;
 
 const INTERVAL: Duration = Duration::from_millis(100);
 
@@ -46,6 +44,9 @@ pub struct Args {
 
     #[command(flatten)]
     tracing: tracing::Args,
+
+    #[command(flatten)]
+    recording: recording::Args,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -56,7 +57,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if let Some(path) = env::var_os("LD_LIBRARY_PATH").filter(|_| options.discovery.discover) {
         options.discovery.folders = env::split_paths(&path).collect();
     }
-    let mut monitor = Monitor::start(options, &args.tracing.host())?;
+    let mut agent = Agent::start(options, &args.tracing.host())?;
+    agent.tracker.gate = Some(Gate::default());
+    agent.recorder = args.recording.recorder(&agent.tracker)?;
     // Now, so that a wrong path does not cost a whole run.
     let cannot_write = |path: &Path| {
         format!(
@@ -77,26 +80,26 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             return Ok(Outcome::Failed.into());
         }
     };
-    let (start, mut judge) = (Instant::now(), Judge::default());
     let status = loop {
-        monitor.follow(Instant::now() + INTERVAL, signals.as_fd());
+        agent.follow(Instant::now() + INTERVAL, signals.as_fd());
         let status = child.attend(&signals);
         // Also after the end, since a GPU fault is often a process's last act.
-        judge.record(start.elapsed(), monitor.sample()?);
+        agent.sample()?;
         if let Some(status) = status {
             break status;
         }
     };
 
-    let ruling = judge.rule(status);
-    let _ = io::stderr().write_all(ruling.words().as_bytes());
+    let failure = (!status.success()).then(|| format!("the command failed ({status})"));
+    let result = agent.tracker.gate.take().unwrap_or_default().judge(failure);
+    let _ = io::stderr().write_all(result.words().as_bytes());
     if let Some((mut file, path)) = file.zip(args.report.as_deref()) {
         let format = args.format.unwrap_or_else(|| format_of(path));
-        let text = report::render(&ruling.worst(child.pid(), &args.command), format);
+        let text = report::render(&result.worst(child.pid(), &args.command), format);
         file.write_all(text.as_bytes())
             .with_context(|| cannot_write(path))?;
     }
-    Ok(ruling.outcome.into())
+    Ok(result.outcome.into())
 }
 
 fn format_of(path: &Path) -> Format {

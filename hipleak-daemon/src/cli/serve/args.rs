@@ -105,6 +105,9 @@ pub struct Args {
 
     #[command(flatten)]
     pub tracing: tracing::Args,
+
+    #[command(flatten)]
+    pub recording: crate::recording::Args,
 }
 
 impl Args {

@@ -16,7 +16,7 @@ use sd_notify::NotifyState;
 use self::readers::Readers;
 use super::signals::Signals;
 use super::{descriptors, logger, tracing};
-use crate::agent::Monitor;
+use crate::agent::Agent;
 use crate::agent::evidence::Evidence;
 use crate::model::{Snapshot, State};
 use crate::server::Server;
@@ -37,14 +37,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let host = args.tracing.host();
     let options = args.options();
     let is_blind = !options.discovery.discover && options.discovery.libraries.is_empty();
-    let mut monitor = Monitor::start(options, &host)?;
+    let mut agent = Agent::start(options, &host)?;
     if is_blind {
         log::warn!("{}", tracing::NOTHING_TO_PROBE);
     }
-    let mut evidence = Evidence::resume(Store::open(&args.state_dir, group), &host, &mut monitor);
+    let mut evidence = Evidence::resume(Store::open(&args.state_dir, group), &host, &mut agent);
+    agent.recorder = args.recording.recorder(&agent.tracker)?;
 
     let (publisher, latest) =
-        tokio::sync::watch::channel(Arc::new(evidence.record(monitor.sample()?, &monitor)));
+        tokio::sync::watch::channel(Arc::new(evidence.record(agent.sample()?, &agent)));
     let readers = Readers::start(server, &args.state_dir, group, latest)?;
     notify(&[NotifyState::Ready]);
 
@@ -62,9 +63,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             NotifyState::Watchdog,
             NotifyState::Status(&headline(&publisher.borrow())),
         ]);
-        monitor.follow(next_sample.min(Instant::now() + heartbeat), signals.as_fd());
+        agent.follow(next_sample.min(Instant::now() + heartbeat), signals.as_fd());
         if Instant::now() >= next_sample {
-            publisher.send_replace(Arc::new(evidence.record(monitor.sample()?, &monitor)));
+            publisher.send_replace(Arc::new(evidence.record(agent.sample()?, &agent)));
             next_sample = (next_sample + args.interval).max(Instant::now() + args.interval / 2);
         }
     }
@@ -72,7 +73,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     log::info!("stopping");
     notify(&[NotifyState::Stopping]);
     drop(readers);
-    evidence.close(&monitor);
+    evidence.close(&agent);
     Ok(ExitCode::SUCCESS)
 }
 

@@ -1,66 +1,87 @@
-//! Records a run's samples, and rules on it once it has ended.
+//! The rule of `hipleak run`: it follows a run's samples, and judges them once it has ended.
+
+mod run;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::process::ExitStatus;
 use std::time::Duration;
 
-use super::case::Case;
-use super::ruling::{Outcome, Ruling};
-use crate::agent::Round;
+use self::run::Run;
+use super::tracker::Round;
 use crate::analysis::verdict::gate::SHORTEST_RUN;
-use crate::model::{Daemon, Library, LibraryStatus, Loss, Process, State};
+use crate::model::{Process, State};
 use crate::text;
 
+/// The result of a run. Its number is the exit code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Clean = 0,
+    Leak = 3,
+    Inconclusive = 4,
+    Failed = 5,
+}
+
+pub struct RunResult {
+    pub outcome: Outcome,
+    pub reason: String,
+    /// Worst first.
+    pub processes: Vec<Process>,
+}
+
 #[derive(Default)]
-pub struct Judge {
-    live: BTreeMap<u32, Case>,
+pub struct Gate {
+    live: BTreeMap<u32, Run>,
     /// The ended processes that used a runtime for long enough, else the longest. Longest first.
-    closed: Vec<Case>,
+    closed: Vec<Run>,
     /// How many ended too soon to be judged.
     brief: usize,
     /// Why some calls were not counted.
     blindness: Option<String>,
 }
 
-impl Judge {
-    pub fn record(&mut self, at: Duration, Round { snapshot, ended }: Round) {
+impl Gate {
+    pub fn record(&mut self, now: f64, Round { snapshot, ended }: &Round) {
+        let at = Duration::try_from_secs_f64(now).unwrap_or_default();
         for process in ended {
-            if let Some(mut case) = self.live.remove(&process.pid) {
-                case.latest = process;
-                self.close(case);
+            if let Some(mut run) = self.live.remove(&process.pid) {
+                run.latest.clone_from(process);
+                self.close(run);
             }
         }
-        for process in snapshot.processes {
+        for process in &snapshot.processes {
             if !process.resources.is_empty() {
-                let case = self.live.entry(process.pid);
-                case.or_insert_with(|| Case::open(at)).record(at, process);
+                let run = self.live.entry(process.pid);
+                run.or_insert_with(|| Run::open(at))
+                    .record(at, process.clone());
             }
         }
-        self.blindness = self
-            .blindness
-            .take()
-            .or_else(|| blindness(&snapshot.daemon));
+        self.blindness = self.blindness.take().or_else(|| {
+            snapshot
+                .daemon
+                .blind_spots()
+                .next()
+                .map(|spot| spot.to_string())
+        });
     }
 
-    fn close(&mut self, case: Case) {
-        self.brief += usize::from(!case.is_long_enough());
-        self.closed.push(case);
-        self.closed.sort_by_key(|case| Reverse(case.length()));
-        let long_enough = self.closed.partition_point(Case::is_long_enough);
+    fn close(&mut self, run: Run) {
+        self.brief += usize::from(!run.is_long_enough());
+        self.closed.push(run);
+        self.closed.sort_by_key(|run| Reverse(run.length()));
+        let long_enough = self.closed.partition_point(Run::is_long_enough);
         self.closed.truncate(long_enough.max(1));
     }
 
-    pub fn rule(mut self, status: ExitStatus) -> Ruling {
-        for case in std::mem::take(&mut self.live).into_values() {
-            self.close(case);
+    /// `failure` says how the command failed, if it did.
+    pub fn judge(mut self, failure: Option<String>) -> RunResult {
+        for run in std::mem::take(&mut self.live).into_values() {
+            self.close(run);
         }
-        let longest = self.closed.first().map(Case::length);
-        let mut processes: Vec<_> = self.closed.into_iter().map(Case::judge).collect();
+        let longest = self.closed.first().map(Run::length);
+        let mut processes: Vec<_> = self.closed.into_iter().map(Run::judge).collect();
         processes.sort_by_key(|process| Reverse(process.state));
 
         let doubt = self.blindness.or_else(|| late_rise(&processes));
-        let failure = (!status.success()).then(|| format!("the command failed ({status})"));
         let (outcome, reason) = match (leak(&processes), failure, doubt, longest) {
             (Some(leak), Some(failure), ..) => (Outcome::Leak, format!("{leak}, and {failure}")),
             (Some(leak), ..) => (Outcome::Leak, leak),
@@ -74,7 +95,7 @@ impl Judge {
             )),
             (.., Some(longest)) => (Outcome::Clean, clean(processes.len(), longest, self.brief)),
         };
-        Ruling {
+        RunResult {
             outcome,
             reason,
             processes,
@@ -110,25 +131,4 @@ fn so_many(processes: usize) -> String {
         "{processes} process{}",
         if processes == 1 { "" } else { "es" }
     )
-}
-
-/// A run with uncounted calls is never clean.
-fn blindness(daemon: &Daemon) -> Option<String> {
-    let flaw = |library: &Library| {
-        if library.status == LibraryStatus::Failed {
-            let reason = library.reason.as_deref().unwrap_or_default();
-            return Some(format!("{} could not be probed: {reason}", library.path));
-        }
-        let (resource, reason) = library.disabled.first_key_value()?;
-        Some(format!("{resource} is not counted: {reason}"))
-    };
-    let in_use = daemon
-        .libraries
-        .iter()
-        .filter(|library| library.processes > 0);
-    let crowded =
-        daemon.unexported_processes > 0 || daemon.losses.get(&Loss::ProcessTableFull) > Some(&0);
-    let crowded =
-        crowded.then(|| "there were too many processes; raise --max-processes".to_owned());
-    in_use.filter_map(flaw).chain(crowded).next()
 }

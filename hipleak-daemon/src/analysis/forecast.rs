@@ -1,18 +1,16 @@
 //! When growing processes will reach their limits. Those that share a limit use it up together.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
 
-use super::footprint::{Figure, Footprint};
-use crate::analysis::verdict::{Growth, time_to_exhaustion};
-use crate::collect::procfs::Host;
+use super::tracker::Footprint;
+use super::verdict::{Growth, time_to_exhaustion};
+use crate::model::observation::{Headroom, Quantity};
 use crate::model::{Forecast, Limit};
 
 /// What several processes can draw on.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Pool {
-    Host,
-    Cgroup(PathBuf),
+    Shared(Limit, u64),
     /// Nobody else does, as far as hipleak can tell.
     Own(u32, Limit),
 }
@@ -23,76 +21,49 @@ struct Claim {
     limit: Limit,
     pool: Pool,
     headroom: u64,
+    /// The seconds since that was read.
+    age: f64,
     growth: Growth,
 }
 
 /// The forecasts of each process that has any, nearest first.
 pub fn of_all<'a>(
-    host: &Host,
     footprints: impl Iterator<Item = (u32, &'a Footprint)>,
+    at: f64,
 ) -> BTreeMap<u32, Vec<Forecast>> {
-    let claims: Vec<_> = footprints
-        .flat_map(|(pid, footprint)| claims(host, pid, footprint))
-        .collect();
-    settle(&claims)
-}
-
-fn claims(host: &Host, pid: u32, footprint: &Footprint) -> Vec<Claim> {
     let mut claims = Vec::new();
-    let mut claim =
-        |figure: &Figure, limit, pool: Option<Pool>, headroom: &dyn Fn() -> Option<u64>| {
-            if let Some(growth) = figure.growth()
-                && let Some(headroom) = headroom()
-            {
-                claims.push(Claim {
-                    pid,
-                    limit,
-                    pool: pool.unwrap_or(Pool::Own(pid, limit)),
-                    headroom,
-                    growth,
-                });
-            }
-        };
-    let Footprint {
-        memory,
-        vram,
-        gtt,
-        descriptors,
-        mappings,
-        driver,
-        ..
-    } = footprint;
-    if memory.growth().is_some()
-        && let Ok(process) = host.process(pid)
-    {
-        for room in host.cgroup_headroom(&process) {
-            claim(
-                memory,
-                Limit::CgroupMemory,
-                Some(Pool::Cgroup(room.cgroup)),
-                &|| Some(room.bytes),
+    for (pid, footprint) in footprints {
+        for &(Headroom { limit, pool, left }, read_at) in &footprint.headroom {
+            let growths = counted_by(limit)
+                .iter()
+                .map(|&quantity| footprint.growth(quantity));
+            claims.extend(
+                growths
+                    .filter(|growth| growth.per_second > 0.0)
+                    .map(|growth| Claim {
+                        pid,
+                        limit,
+                        pool: pool.map_or(Pool::Own(pid, limit), |pool| Pool::Shared(limit, pool)),
+                        headroom: left,
+                        age: (at - read_at).max(0.0),
+                        growth,
+                    }),
             );
         }
     }
-    // GTT is the host's memory too, though no cgroup is charged for it.
-    for figure in [memory, gtt] {
-        claim(figure, Limit::HostMemory, Some(Pool::Host), &|| {
-            host.available_memory().ok()
-        });
+    settle(&claims)
+}
+
+fn counted_by(limit: Limit) -> &'static [Quantity] {
+    match limit {
+        Limit::CgroupMemory => &[Quantity::Memory],
+        // GTT is the host's memory too, though no cgroup is charged for it.
+        Limit::HostMemory => &[Quantity::Memory, Quantity::Gtt],
+        Limit::Vram => &[Quantity::Vram],
+        Limit::Gtt => &[Quantity::Gtt],
+        Limit::Descriptors => &[Quantity::Descriptors],
+        Limit::Mappings => &[Quantity::Mappings],
     }
-    claim(vram, Limit::Vram, None, &|| driver.as_ref()?.vram_headroom);
-    claim(gtt, Limit::Gtt, None, &|| driver.as_ref()?.gtt_headroom);
-    claim(descriptors, Limit::Descriptors, None, &|| {
-        Some(
-            footprint
-                .descriptor_limit?
-                .saturating_sub(descriptors.value?),
-        )
-    });
-    claim(mappings, Limit::Mappings, None, &|| {
-        Some(host.max_map_count().ok()?.saturating_sub(mappings.value?))
-    });
-    claims
 }
 
 fn settle(claims: &[Claim]) -> BTreeMap<u32, Vec<Forecast>> {
@@ -116,7 +87,7 @@ fn settle(claims: &[Claim]) -> BTreeMap<u32, Vec<Forecast>> {
                 claim.pid,
                 Forecast {
                     limit: claim.limit,
-                    seconds,
+                    seconds: (seconds - claim.age).max(0.0),
                     headroom: claim.headroom,
                 },
             ))
@@ -150,16 +121,13 @@ mod tests {
     use super::*;
 
     fn claim(pid: u32, pool: Pool, headroom: u64, per_second: f64) -> Claim {
-        let limit = match pool {
-            Pool::Host => Limit::HostMemory,
-            Pool::Cgroup(_) => Limit::CgroupMemory,
-            Pool::Own(_, limit) => limit,
-        };
+        let (Pool::Shared(limit, _) | Pool::Own(_, limit)) = pool;
         Claim {
             pid,
             limit,
             pool,
             headroom,
+            age: 0.0,
             growth: Growth {
                 per_second,
                 span: 600.0,
@@ -178,16 +146,22 @@ mod tests {
 
     #[test]
     fn processes_in_one_cgroup_use_it_up_together() {
-        let claims = [(1, "job"), (2, "job"), (3, "other")]
-            .map(|(pid, cgroup)| claim(pid, Pool::Cgroup(cgroup.into()), 1000, 5.0));
+        let claims = [(1, 7), (2, 7), (3, 8)]
+            .map(|(pid, cgroup)| claim(pid, Pool::Shared(Limit::CgroupMemory, cgroup), 1000, 5.0));
         assert_eq!(times(&claims, 1), [(Limit::CgroupMemory, 100.0)]);
         assert_eq!(times(&claims, 3), [(Limit::CgroupMemory, 200.0)]);
     }
 
     #[test]
     fn a_neighbours_warm_up_makes_no_emergency_of_an_old_drip() {
-        let mut claims =
-            [(1, 1e3), (2, 5e7)].map(|(pid, rate)| claim(pid, Pool::Host, 50_000_000_000, rate));
+        let mut claims = [(1, 1e3), (2, 5e7)].map(|(pid, rate)| {
+            claim(
+                pid,
+                Pool::Shared(Limit::HostMemory, 0),
+                50_000_000_000,
+                rate,
+            )
+        });
         claims[0].growth.span = 6.0 * 3600.0;
         assert!(times(&claims, 1)[0].1 > 9.0 * 3600.0);
         assert!(times(&claims, 2)[0].1 < 1000.0);
@@ -196,9 +170,9 @@ mod tests {
     #[test]
     fn only_the_nearest_limit_on_memory_is_named_and_none_out_of_sight() {
         let claims = [
-            claim(1, Pool::Host, 5000, 10.0),
-            claim(1, Pool::Cgroup("slice".into()), 3000, 10.0),
-            claim(1, Pool::Cgroup("slice/unit".into()), 4000, 10.0),
+            claim(1, Pool::Shared(Limit::HostMemory, 0), 5000, 10.0),
+            claim(1, Pool::Shared(Limit::CgroupMemory, 1), 3000, 10.0),
+            claim(1, Pool::Shared(Limit::CgroupMemory, 2), 4000, 10.0),
             claim(1, Pool::Own(1, Limit::Descriptors), 50, 1.0),
             claim(1, Pool::Own(1, Limit::Mappings), 1 << 30, 1.0),
         ];

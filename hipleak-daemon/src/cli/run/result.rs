@@ -1,22 +1,14 @@
-//! The result of a run, and how it is told.
+//! How the result of a run is told.
 
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
 use crate::agent;
+use crate::analysis::gate::{Outcome, RunResult};
 use crate::model::{Layer, Process, State};
 use crate::output::report;
 use crate::text;
-
-/// The result of a run. Its number is the exit code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Clean = 0,
-    Leak = 3,
-    Inconclusive = 4,
-    Failed = 5,
-}
 
 impl From<Outcome> for ExitCode {
     fn from(outcome: Outcome) -> Self {
@@ -24,14 +16,7 @@ impl From<Outcome> for ExitCode {
     }
 }
 
-pub struct Ruling {
-    pub outcome: Outcome,
-    pub reason: String,
-    /// Worst first.
-    pub processes: Vec<Process>,
-}
-
-impl Ruling {
+impl RunResult {
     /// The verdict and the call sites, for standard error.
     pub fn words(&self) -> String {
         // Growth that no call explains does not fail the run, but it should be seen.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::agent;
+use crate::analysis::diagnosis;
 use crate::analysis::verdict::Unit;
 use crate::analysis::verdict::gate::{Recording, SHORTEST_RUN};
 use crate::catalog::Resource;
@@ -12,7 +12,7 @@ use crate::model::{Process, ResourceUse, State};
 /// A leak's evidence is from the last sample with this much of the peak, since teardown destroys it.
 const NEAR_PEAK: f64 = 0.95;
 
-pub struct Case {
+pub struct Run {
     pub latest: Process,
     first: Duration,
     last: Duration,
@@ -33,7 +33,7 @@ struct Series {
     near_peak: ResourceUse,
 }
 
-impl Case {
+impl Run {
     pub fn open(at: Duration) -> Self {
         Self {
             latest: Process::default(),
@@ -91,7 +91,7 @@ impl Case {
             forecasts: Vec::new(),
             ..self.latest
         };
-        agent::conclude(&mut process, |_| true);
+        diagnosis::conclude(&mut process);
         process
     }
 

@@ -2,39 +2,28 @@
 
 use std::cmp::Reverse;
 
+use super::caller::{self, Activity};
 use crate::catalog::{Resource, Runtime};
 use crate::model::{Diagnosis, Footprint, Frame, Gauge, Layer, Process, ResourceUse, State};
 
-/// A site that has made no survivor for this many seconds is a pool, not the leak.
-const STILL_ACTIVE: f64 = 60.0;
 /// KFD's limit on the events of one process.
 const KFD_EVENTS: u64 = 4096;
 
-/// Draws from a process's resources its state, the layer and the notes. `counted` says whether
-/// the calls to a runtime that it maps are counted.
-pub fn conclude(process: &mut Process, counted: impl Fn(Runtime) -> bool) {
+/// Draws from a process's resources its state, the layer, the caller and the notes.
+pub fn conclude(process: &mut Process) {
     process.resources.sort_by_key(|used| Reverse(used.state));
     process.state = process
         .resources
         .first()
         .map(|worst| worst.state)
         .unwrap_or_default();
-    let counted = |runtime| {
-        counted(runtime)
-            && process
-                .runtimes
-                .iter()
-                .any(|mapped| mapped.runtime == runtime)
-    };
-    process.diagnosis = diagnose(&process.resources, &process.footprint, counted);
+    process.diagnosis = diagnose(process);
+    process.caller = caller::of(process);
     process.notes = notes(&process.resources);
 }
 
-fn diagnose(
-    resources: &[ResourceUse],
-    footprint: &Footprint,
-    counted: impl Fn(Runtime) -> bool,
-) -> Option<Diagnosis> {
+fn diagnose(process: &Process) -> Option<Diagnosis> {
+    let resources = &process.resources;
     let in_hsa = |used: &&ResourceUse| used.resource.runtime() == Runtime::Hsa;
     let rising = || resources.iter().filter(|used| used.state != State::Stable);
     let lower = rising().find(in_hsa);
@@ -61,7 +50,7 @@ fn diagnose(
                 upper.resource
             ),
         ),
-        (None, Some(lower)) => match caller(lower, &counted) {
+        (None, Some(lower)) => match maker(lower, process) {
             None => (
                 Layer::Application,
                 format!(
@@ -69,7 +58,7 @@ fn diagnose(
                     lower.resource
                 ),
             ),
-            Some(runtime) if counted(runtime) => (
+            Some(runtime) if process.counted.contains(&runtime) => (
                 Layer::Runtime,
                 format!(
                     "The program's {} handles balance while {} grows beneath them.",
@@ -80,17 +69,17 @@ fn diagnose(
             // Nothing says whether the handles above balance.
             Some(_) => return None,
         },
-        (None, None) => beyond_the_calls(footprint)?,
+        (None, None) => beyond_the_calls(&process.footprint)?,
     };
     Some(Diagnosis { layer, reason })
 }
 
 /// The runtime that makes these HSA objects, or `None` for the program itself.
-fn caller(used: &ResourceUse, counted: impl Fn(Runtime) -> bool) -> Option<Runtime> {
+fn maker(used: &ResourceUse, process: &Process) -> Option<Runtime> {
     let active = used
         .sites
         .iter()
-        .find(|site| site.newest_age_seconds < STILL_ACTIVE);
+        .find(|site| caller::activity(site, process) == Activity::Adding);
     let above_hsa = |frame: &Frame| match Runtime::of_library(&frame.module) {
         None if frame.module.starts_with("libamdocl") => Some(Runtime::OpenCl),
         runtime => runtime.filter(|&runtime| runtime != Runtime::Hsa),
@@ -99,7 +88,12 @@ fn caller(used: &ResourceUse, counted: impl Fn(Runtime) -> bool) -> Option<Runti
         Some(site) => site.frames.iter().find_map(above_hsa),
         None => [Runtime::Hip, Runtime::OpenCl]
             .into_iter()
-            .find(|&runtime| counted(runtime)),
+            .find(|&runtime| {
+                process
+                    .runtimes
+                    .iter()
+                    .any(|mapped| mapped.runtime == runtime)
+            }),
     }
 }
 
@@ -160,7 +154,7 @@ fn notes(resources: &[ResourceUse]) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::agent::meter::Meter;
+    use crate::analysis::tracker::Meter;
     use crate::model::Site;
 
     fn leaking(resource: Resource, callers: &[&str]) -> ResourceUse {
@@ -189,7 +183,13 @@ mod tests {
     }
 
     fn layer(resources: &[ResourceUse], footprint: &Footprint) -> Option<Layer> {
-        diagnose(resources, footprint, |_| true).map(|diagnosis| diagnosis.layer)
+        let process = Process {
+            resources: resources.to_vec(),
+            footprint: footprint.clone(),
+            counted: Runtime::ALL.into(),
+            ..Process::default()
+        };
+        diagnose(&process).map(|diagnosis| diagnosis.layer)
     }
 
     #[test]
@@ -208,10 +208,12 @@ mod tests {
         );
         let alone = [by_hip];
         assert_eq!(layer(&alone, &flat), Some(Layer::Runtime));
-        assert_eq!(
-            diagnose(&alone, &flat, |runtime| runtime == Runtime::Hsa),
-            None
-        );
+        let uncounted = Process {
+            resources: alone.into(),
+            counted: [Runtime::Hsa].into(),
+            ..Process::default()
+        };
+        assert_eq!(diagnose(&uncounted), None);
     }
 
     #[test]

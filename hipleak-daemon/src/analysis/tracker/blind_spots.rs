@@ -1,12 +1,12 @@
 //! What hipleak could not see of one process. Reports add the inexact levels and the pauses.
 
-use super::tracked::Tracked;
+use super::process::Tracked;
 use crate::catalog::Resource;
 use crate::model::LibraryStatus;
 
 pub fn of(process: &Tracked) -> Vec<String> {
     let mut spots = Vec::new();
-    for facts in process.libraries().iter().map(|mapped| &mapped.facts) {
+    for facts in &process.libraries {
         if facts.status != LibraryStatus::Attached {
             spots.push(format!(
                 "Calls to {} are not counted: {}",
@@ -34,7 +34,7 @@ pub fn of(process: &Tracked) -> Vec<String> {
             "Signals that the probes missed could not be counted: {failure}"
         ));
     }
-    if process.record.as_ref().is_some_and(|record| record.guessed) {
+    if process.calls.as_ref().is_some_and(|calls| calls.guessed) {
         spots
             .push("Calls were counted on entry, which gives no sizes and no call sites".to_owned());
     }

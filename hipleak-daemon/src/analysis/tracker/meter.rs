@@ -1,12 +1,12 @@
 //! One resource of one process: its level, the verdict on it, and where its objects were made.
 
-use hipleak_common::Counter;
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::ledger::{Summary, Truth};
+use crate::analysis::ledger::{Counters, Summary};
 use crate::analysis::level::{Level, gauge};
-use crate::analysis::verdict::{Detector, Sample, Sensitivity, Unit};
+use crate::analysis::verdict::{Detector, Sample, Sensitivity, Unit, Verdict};
 use crate::catalog::Resource;
+use crate::model::observation::Count;
 use crate::model::{Accuracy, Point, ResourceUse, State};
 
 pub struct Meter {
@@ -35,7 +35,11 @@ struct Series {
 pub struct Moment {
     /// In Unix seconds.
     pub at: f64,
-    pub cpu_seconds: f64,
+    /// On the tracker's own clock.
+    pub now: f64,
+    /// The seconds since the sample before.
+    pub elapsed: f64,
+    pub cpu_seconds: Option<f64>,
     pub sensitivity: Sensitivity,
 }
 
@@ -53,7 +57,7 @@ impl Series {
             Sample {
                 at: moment.at,
                 value,
-                cpu_seconds: Some(moment.cpu_seconds),
+                cpu_seconds: moment.cpu_seconds,
             },
             moment.sensitivity,
         );
@@ -102,9 +106,15 @@ impl Meter {
 
     /// Adds the present level to the history.
     pub fn observe(&mut self, moment: Moment) {
-        self.past.objects.observe(self.level.objects(), moment);
-        if let Some(bytes) = &mut self.past.bytes {
-            bytes.observe(self.level.bytes(), moment);
+        self.observe_level(Unit::Objects, self.level.objects(), moment);
+        self.observe_level(Unit::Bytes, self.level.bytes(), moment);
+    }
+
+    pub fn observe_level(&mut self, unit: Unit, level: f64, moment: Moment) {
+        match (unit, &mut self.past.bytes) {
+            (Unit::Objects, _) => self.past.objects.observe(level, moment),
+            (Unit::Bytes, Some(bytes)) => bytes.observe(level, moment),
+            (Unit::Bytes, None) => {}
         }
     }
 
@@ -118,13 +128,13 @@ impl Meter {
         gauge(self.level.objects())
     }
 
-    pub fn truth(&self) -> Truth {
-        let Counter {
+    pub fn counters(&self) -> Counters {
+        let Count {
             epoch,
             lost_releases,
             ..
         } = self.level.counter;
-        Truth {
+        Counters {
             outstanding: self.outstanding(),
             epoch,
             lost_releases,
@@ -132,21 +142,34 @@ impl Meter {
     }
 
     pub fn state(&self) -> State {
-        self.worse().state()
+        self.state_in(self.worse())
     }
 
-    fn worse(&self) -> &Detector {
-        let objects = &self.past.objects.detector;
-        let bytes = self.past.bytes.as_ref().map(|bytes| &bytes.detector);
-        bytes
-            .filter(|bytes| bytes.state() > objects.state())
-            .unwrap_or(objects)
+    pub fn state_in(&self, unit: Unit) -> State {
+        self.detector(unit).state()
+    }
+
+    pub fn verdict_in(&self, unit: Unit) -> Verdict {
+        self.detector(unit).verdict()
+    }
+
+    fn detector(&self, unit: Unit) -> &Detector {
+        let bytes = self.past.bytes.as_ref().filter(|_| unit == Unit::Bytes);
+        &bytes.unwrap_or(&self.past.objects).detector
+    }
+
+    fn worse(&self) -> Unit {
+        if self.state_in(Unit::Bytes) > self.state_in(Unit::Objects) {
+            Unit::Bytes
+        } else {
+            Unit::Objects
+        }
     }
 
     /// `memory_growth` is that of the whole process, in bytes a second.
     pub fn describe(&self, memory_growth: f64) -> ResourceUse {
         let Past { objects, bytes } = &self.past;
-        let (outstanding, verdict) = (self.outstanding(), self.worse().verdict());
+        let (outstanding, verdict) = (self.outstanding(), self.verdict_in(self.worse()));
         let growth_per_second = objects.detector.growth().per_second;
         let mut summary = self.summary.clone().filter(|_| outstanding > 0);
         // Samples from windows stand for the pauses too; those of a late process do not stand for its past.
@@ -194,7 +217,9 @@ mod tests {
         for step in 0..4 {
             let moment = Moment {
                 at: f64::from(5 * step),
-                cpu_seconds: 0.0,
+                now: 0.0,
+                elapsed: 5.0,
+                cpu_seconds: None,
                 sensitivity: Sensitivity::Normal,
             };
             meter.past.objects.observe(f64::from(100 * step), moment);

@@ -1,0 +1,187 @@
+//! Gathers one sample for the tracker. Nothing here blocks.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::io::ErrorKind;
+
+use hipleak_common::Tally;
+
+use super::Agent;
+use super::budget::{Budget, Target, Windows};
+use crate::catalog::Resource;
+use crate::collect::bpf::{Attacher, Record};
+use crate::collect::discovery::{Coverage, Mapped, User};
+use crate::collect::procfs::{KernelLog, ProcessDir};
+use crate::model::observation::{Calls, MappedLibrary, Pause, ProcessId, ProcessSample, Sample};
+use crate::model::{Daemon, Loss};
+use crate::recording::Recorder;
+use crate::text;
+
+impl Agent {
+    /// Also has the ledger forget the processes that are not reported.
+    pub(super) fn gather(&mut self) -> Sample {
+        let coverage = self.discovery.coverage();
+        let windows = self
+            .budget
+            .as_mut()
+            .map(Budget::take_windows)
+            .unwrap_or_default();
+        let mut sample = Sample {
+            at: super::unix_seconds(),
+            daemon: self.health(&coverage),
+            ..Sample::default()
+        };
+        // Processes with a later serial began too late for this sample.
+        let newest_serial = self.tables.tally(Tally::Serial);
+        let records = self.tables.records();
+        let records: BTreeMap<u32, &Record> =
+            records.iter().map(|record| (record.pid, record)).collect();
+        let tracked = self.tracker.processes();
+        let pids: BTreeSet<u32> = records
+            .keys()
+            .chain(coverage.users.keys())
+            .copied()
+            .collect();
+        let (mut live, mut ignored) = (HashSet::new(), HashSet::new());
+        for pid in pids {
+            let record = records.get(&pid).copied();
+            let serial = record.map(|record| record.serial);
+            match self.host.process(pid) {
+                Ok(process) if tracked.contains_key(&pid) || self.admits(&process) => {
+                    let user = (coverage.users.get(&pid))
+                        .filter(|user| user.start_ticks == process.stat().start_ticks);
+                    sample.processes.push(ProcessSample {
+                        pauses: pauses(&windows, user, record),
+                        ..self.read(&process, record, user)
+                    });
+                    live.extend(serial);
+                }
+                Ok(_) => ignored.extend(serial),
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(_) => {
+                    sample.unreadable.push(pid);
+                    live.extend(serial);
+                }
+            }
+        }
+        let is_wanted = |serial| live.contains(&serial) || u64::from(serial) > newest_serial;
+        self.sampler.retain(is_wanted, ignored);
+        // The kernel tells of both before the process ends, so asking last misses none.
+        sample.oom_victims = self.tables.take_oom_victims();
+        let faults = self.kernel_log.iter_mut().flat_map(KernelLog::poll);
+        sample.faults = faults
+            .map(|event| (event.fault, event.pid, event.count))
+            .collect();
+        sample
+    }
+
+    fn admits(&self, process: &ProcessDir) -> bool {
+        let ancestor = self.options.discovery.ancestor;
+        self.options.selection.admits(process)
+            && ancestor.is_none_or(|ancestor| self.host.descends_from(process, ancestor))
+    }
+
+    fn read(
+        &self,
+        process: &ProcessDir,
+        record: Option<&Record>,
+        user: Option<&User>,
+    ) -> ProcessSample {
+        let stat = process.stat();
+        ProcessSample {
+            id: ProcessId {
+                pid: process.pid(),
+                start_ticks: stat.start_ticks,
+            },
+            comm: text::printable(&stat.comm),
+            started_at: self.host.started_at(stat.start_ticks),
+            cpu_seconds: stat.cpu_seconds,
+            memory: process.memory().ok(),
+            calls: record.map(calls),
+            program: user.map(|user| user.incarnation),
+            libraries: user.map(|user| user.libraries.iter().map(library).collect()),
+            pauses: BTreeMap::new(),
+        }
+    }
+
+    fn health(&self, coverage: &Coverage) -> Daemon {
+        let tally = |which| self.tables.tally(which);
+        let lost = |loss| match loss {
+            Loss::RingFull => tally(Tally::RingFull),
+            Loss::Stack => tally(Tally::StackSkipped) + self.sampler.dropped_stacks(),
+            Loss::HandleTableFull => tally(Tally::HandleTableFull),
+            Loss::ProcessTableFull => tally(Tally::ProcessTableFull),
+            Loss::ThreadTableFull => tally(Tally::ThreadTableFull),
+            Loss::UnreadableHandle => tally(Tally::UnreadableHandle),
+            Loss::MappingNotice => coverage.lost_notices,
+        };
+        Daemon {
+            ready: self.discovery.is_ready(),
+            entry_only: self.attacher.is_entry_only(),
+            multi_links: self.attacher.uses_multi_links(),
+            links: Attacher::open_links(),
+            libraries: coverage.libraries.clone(),
+            attach_failures: coverage.failures,
+            losses: Loss::ALL.map(|loss| (loss, lost(loss))).into(),
+            kernel_log_readable: self.kernel_log.is_some(),
+            collectors: (self.jobs.health().into_iter())
+                .chain([self.sweeper.health()])
+                .chain(self.recorder.iter().map(Recorder::health))
+                .collect(),
+            ..Daemon::default()
+        }
+    }
+}
+
+fn calls(record: &Record) -> Calls {
+    Calls {
+        root_pid: record.key,
+        serial: record.serial,
+        guessed: record.guessed,
+        cost_seconds: record.cost(),
+        counts: (record.counters.iter())
+            .map(|(&resource, counter)| (resource, counter.into()))
+            .collect(),
+    }
+}
+
+fn library(
+    Mapped {
+        facts,
+        late,
+        witnessed,
+    }: &Mapped,
+) -> MappedLibrary {
+    MappedLibrary {
+        info: facts.info.clone(),
+        status: facts.status,
+        reason: facts.reason.clone(),
+        disabled: facts.disabled.clone(),
+        late: *late,
+        witnessed: *witnessed,
+    }
+}
+
+fn pauses(
+    windows: &BTreeMap<Target, Windows>,
+    user: Option<&User>,
+    record: Option<&Record>,
+) -> BTreeMap<Resource, Pause> {
+    let serial = record.map_or(0, |record| record.serial);
+    let is_used =
+        |resource: &Resource| record.is_some_and(|record| record.counters.contains_key(resource));
+    let mut pauses = BTreeMap::new();
+    for (&(content, family), windows) in windows {
+        if user.is_some_and(|user| user.maps(content)) {
+            for resource in Some(family.partner())
+                .filter(is_used)
+                .into_iter()
+                .chain([family])
+            {
+                let seconds = windows.paused.as_secs_f64();
+                let rate = *windows.rates.get(&(serial, resource)).unwrap_or(&0.0);
+                pauses.insert(resource, Pause { seconds, rate });
+            }
+        }
+    }
+    pauses
+}

@@ -1,0 +1,228 @@
+//! The process table: observations in, a snapshot and commands out.
+//!
+//! `serve`, `run` and `backtest` all drive this, so each question has one answer.
+
+mod blind_spots;
+mod checkpoint;
+mod footprint;
+mod meter;
+mod process;
+mod scans;
+#[cfg(test)]
+pub(crate) mod tests;
+
+use std::collections::BTreeMap;
+use std::mem;
+
+pub use self::checkpoint::Checkpoint;
+pub use self::footprint::Footprint;
+pub use self::meter::Meter;
+use self::meter::Moment;
+pub use self::process::Tracked;
+use super::forecast;
+use super::gate::Gate;
+use crate::model::observation::{Command, Observation, ProcessId, ProcessSample, Sample};
+use crate::model::{Daemon, Ending, Fault, Process, Sensitivity, Snapshot};
+
+/// One sample.
+pub struct Round {
+    /// The live processes. The state folder is left to the caller.
+    pub snapshot: Snapshot,
+    /// The last evidence about the processes that have ended since the sample before.
+    pub ended: Vec<Process>,
+}
+
+#[derive(Default)]
+pub struct Tracker {
+    /// Judges the run as a whole, if this is one.
+    pub gate: Option<Gate>,
+    pub sensitivity: Sensitivity,
+    processes: BTreeMap<u32, Tracked>,
+    /// What an earlier run knew of the processes that have yet to be seen again.
+    restored: Checkpoint,
+    ended: Vec<Process>,
+    /// The time of the last sample, in Unix seconds.
+    at: f64,
+    /// The seconds that have passed, on a clock that is never set back.
+    now: f64,
+    daemon: Daemon,
+    faults: BTreeMap<Fault, u64>,
+    late_processes: u64,
+    joined: u64,
+}
+
+impl Tracker {
+    pub fn new(sensitivity: Sensitivity) -> Self {
+        Self {
+            sensitivity,
+            faults: Fault::ALL.map(|fault| (fault, 0)).into(),
+            ..Self::default()
+        }
+    }
+
+    /// Goes on from an earlier run. Call it before the first sample.
+    pub fn restore(&mut self, checkpoint: Checkpoint) {
+        self.restored = checkpoint;
+    }
+
+    /// What the earlier run knew of the processes that have yet to be seen again.
+    pub fn restored(&self) -> &Checkpoint {
+        &self.restored
+    }
+
+    /// What a later run needs.
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint::of(self.worst_first())
+    }
+
+    pub fn processes(&self) -> &BTreeMap<u32, Tracked> {
+        &self.processes
+    }
+
+    /// An answer about a process that has ended meanwhile is dropped.
+    pub fn observe(&mut self, observation: Observation) -> Vec<Command> {
+        let (now, crowd) = (self.now, self.processes.len());
+        match observation {
+            Observation::Sample(sample) => return self.sample(*sample),
+            Observation::Workload(id, workload) => {
+                self.with(id, |process| process.workload = Some(workload));
+            }
+            Observation::Usage(id, usage) => {
+                self.with(id, |process| process.footprint.settle(usage, now, crowd));
+            }
+            Observation::Scan(id, outcome) => {
+                self.with(id, |process| process.settle_scan(outcome, now));
+            }
+            Observation::Sites(id, resource, summary) => self.with(id, |process| {
+                if let Some(meter) = process.meters.get_mut(&resource) {
+                    meter.summary = summary;
+                }
+            }),
+            Observation::Scrape(id, scrape) => {
+                let moment = self.advance(scrape.usage.at);
+                let process = self.admit(&ProcessSample {
+                    id,
+                    ..ProcessSample::default()
+                });
+                process.observe_scrape(moment, scrape);
+                self.forecast();
+            }
+        }
+        Vec::new()
+    }
+
+    /// The worst `most` processes as of the last sample, and those that have ended.
+    pub fn round(&mut self, most: usize) -> Round {
+        let ranked = self.worst_first();
+        let processes: Vec<_> = ranked.iter().take(most).map(|p| p.describe()).collect();
+        let daemon = Daemon {
+            unexported_processes: (ranked.len() - processes.len()) as u64,
+            late_processes: self.late_processes,
+            faults: self.faults.clone(),
+            ..self.daemon.clone()
+        };
+        let round = Round {
+            snapshot: Snapshot {
+                taken_at: self.at,
+                processes,
+                daemon,
+            },
+            ended: mem::take(&mut self.ended),
+        };
+        if let Some(gate) = &mut self.gate {
+            gate.record(self.now, &round);
+        }
+        round
+    }
+
+    fn with(&mut self, id: ProcessId, update: impl FnOnce(&mut Tracked)) {
+        if let Some(process) = self.processes.get_mut(&id.pid).filter(|p| p.id == id) {
+            update(process);
+        }
+    }
+
+    fn advance(&mut self, at: f64) -> Moment {
+        let elapsed = if self.at > 0.0 {
+            (at - self.at).max(0.0)
+        } else {
+            0.0
+        };
+        (self.at, self.now) = (at, self.now + elapsed);
+        Moment {
+            at,
+            now: self.now,
+            elapsed,
+            cpu_seconds: None,
+            sensitivity: self.sensitivity,
+        }
+    }
+
+    fn sample(&mut self, sample: Sample) -> Vec<Command> {
+        let moment = self.advance(sample.at);
+        self.daemon = sample.daemon;
+        // First, since a fault or a kill is often a process's last act.
+        for (fault, pid, count) in sample.faults {
+            *self.faults.entry(fault).or_default() += count;
+            if let Some(process) = (self.processes.values_mut()).find(|p| pid == Some(p.root_pid()))
+            {
+                *process.faults.entry(fault).or_default() += count;
+            }
+        }
+        for process in self.processes.values_mut() {
+            process.oom_killed |= sample.oom_victims.contains(&process.id.pid);
+        }
+
+        let mut seen: BTreeMap<_, _> = sample
+            .processes
+            .into_iter()
+            .map(|p| (p.id.pid, p))
+            .collect();
+        let is_over = |pid: &u32, known: &mut Tracked| match seen.get(pid) {
+            Some(seen) => !known.lives_on_as(seen),
+            None => !sample.unreadable.contains(pid),
+        };
+        let ended: Vec<_> = self.processes.extract_if(.., is_over).collect();
+        for (pid, process) in ended {
+            // A successor joins with the next sample, when discovery has caught up with it.
+            seen.remove(&pid);
+            let (at, oom_killed) = (moment.at, process.oom_killed);
+            self.ended.push(Process {
+                ended: Some(Ending { at, oom_killed }),
+                ..process.describe()
+            });
+        }
+
+        let mut commands = Vec::new();
+        for seen in seen.into_values() {
+            if seen.calls.is_some() || seen.program.is_some() {
+                let process = self.admit(&seen);
+                let was_late = process.late;
+                process.observe(moment, seen, &mut commands);
+                self.late_processes += u64::from(process.late && !was_late);
+            }
+        }
+        self.forecast();
+        commands
+    }
+
+    fn admit(&mut self, seen: &ProcessSample) -> &mut Tracked {
+        self.processes.entry(seen.id.pid).or_insert_with(|| {
+            self.joined += 1;
+            Tracked::new(seen, self.joined, self.restored.take(seen.id))
+        })
+    }
+
+    fn forecast(&mut self) {
+        let footprints = self.processes.iter().map(|(&pid, p)| (pid, &p.footprint));
+        let mut forecasts = forecast::of_all(footprints, self.at);
+        for (pid, process) in &mut self.processes {
+            process.forecasts = forecasts.remove(pid).unwrap_or_default();
+        }
+    }
+
+    fn worst_first(&self) -> Vec<&Tracked> {
+        let mut ranked: Vec<_> = self.processes.values().collect();
+        ranked.sort_by_cached_key(|process| process.rank());
+        ranked
+    }
+}

@@ -1,0 +1,110 @@
+//! Replays a file of `--record`.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::BufRead;
+
+use anyhow::Result;
+
+use super::outcome::{Alerted, Judged, Outcome};
+use super::spool::{Labels, Spool};
+use crate::analysis::alerts::Alerts;
+use crate::analysis::tracker::{Tracked, Tracker};
+use crate::catalog::Resource;
+use crate::model::observation::Observation;
+use crate::model::{Sensitivity, Unit};
+use crate::recording::{Entry, Reader};
+
+/// Where a live process and its series are in the outcome.
+struct Rows {
+    process: usize,
+    series: HashMap<(Resource, bool), usize>,
+}
+
+pub fn replay(input: impl BufRead, sensitivity: Option<Sensitivity>) -> Result<Outcome> {
+    let (mut reader, spool) = (Reader::new(input), Spool::new());
+    let (mut outcome, mut tracker) = (Outcome::default(), None::<Tracker>);
+    // By the tracker's number for the process.
+    let mut rows = BTreeMap::<u64, Rows>::new();
+    while let Some(entry) = reader.next()? {
+        match (entry, &mut tracker) {
+            (Entry::Header(header), Some(_)) if header.continued => {}
+            (Entry::Header(mut header), _) => {
+                header.sensitivity = sensitivity.unwrap_or(header.sensitivity);
+                tracker = Some(header.tracker());
+                rows.clear();
+            }
+            (Entry::Observation(observation), Some(tracker)) => {
+                let at = match &observation {
+                    Observation::Sample(sample) => Some(sample.at),
+                    _ => None,
+                };
+                tracker.observe(observation);
+                let Some(at) = at else { continue };
+                // Or the evidence about ended processes would pile up.
+                tracker.round(0);
+                let mut earlier = std::mem::take(&mut rows);
+                for process in tracker.processes().values() {
+                    let known = earlier.remove(&process.number);
+                    rows.insert(
+                        process.number,
+                        follow(&mut outcome, &spool, at, process, known)?,
+                    );
+                }
+            }
+            (Entry::Observation(_), None) => anyhow::bail!("it is damaged: it has no header"),
+        }
+    }
+    if reader.is_cut {
+        let note = "The recording is cut short, as by a kill. It was read up to the cut.";
+        outcome.notes.push(note.to_owned());
+    }
+    Ok(outcome)
+}
+
+fn follow(
+    outcome: &mut Outcome,
+    spool: &Spool,
+    at: f64,
+    process: &Tracked,
+    known: Option<Rows>,
+) -> Result<Rows> {
+    let labels = |more: &[(&str, &str)]| {
+        let pid = process.id.pid.to_string();
+        let pairs = [&[("pid", &*pid), ("comm", &*process.comm)], more].concat();
+        let labels: Labels = pairs
+            .into_iter()
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect();
+        spool.put_labels(&labels)
+    };
+    let mut rows = if let Some(rows) = known {
+        rows
+    } else {
+        let (labels, alerts) = (labels(&[])?, Alerts::default());
+        outcome.processes.push(Alerted { labels, alerts });
+        Rows {
+            process: outcome.processes.len() - 1,
+            series: HashMap::new(),
+        }
+    };
+    outcome.processes[rows.process].alerts.evaluate(at, process);
+    for (&resource, meter) in &process.meters {
+        for unit in [Unit::Objects]
+            .into_iter()
+            .chain(resource.has_bytes().then_some(Unit::Bytes))
+        {
+            let next = outcome.series.len();
+            let row = *rows
+                .series
+                .entry((resource, unit == Unit::Bytes))
+                .or_insert(next);
+            if row == next {
+                let name = format!("hipleak_outstanding_{}", unit.name());
+                let labels = labels(&[("__name__", &name), ("resource", resource.name())])?;
+                outcome.series.push(Judged::new(labels, unit));
+            }
+            outcome.series[row].follow(at, meter, false);
+        }
+    }
+    Ok(rows)
+}

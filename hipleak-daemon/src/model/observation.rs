@@ -1,0 +1,213 @@
+//! What the tracker is told, and what it asks for. Observations are also the lines of a recording,
+//! so they hold no more than a report may, and a new field needs a default.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Daemon, Fault, LibraryStatus, Limit, Machine, RuntimeInfo, Unit, Workload};
+use crate::analysis::ledger::{Counters, Summary};
+use crate::catalog::Resource;
+
+/// One process. A pid is reused, but never with the same start.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct ProcessId {
+    pub pid: u32,
+    /// In clock ticks since boot.
+    pub start_ticks: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Observation {
+    Sample(Box<Sample>),
+    Workload(ProcessId, Workload),
+    Usage(ProcessId, Usage),
+    /// The finding, or why the scan cannot be trusted.
+    Scan(ProcessId, Result<Scan, String>),
+    Sites(ProcessId, Resource, Option<Summary>),
+    #[serde(skip)]
+    Scrape(ProcessId, Scrape),
+}
+
+/// Each is answered by an observation, unless its job fails.
+#[derive(Clone, Copy, Debug)]
+pub enum Command {
+    ReadWorkload(ProcessId),
+    ReadUsage(ProcessId),
+    ScanSignals(ProcessId),
+    /// Sum up the ledger's samples under this serial.
+    Summarize(ProcessId, u32, Resource, Counters),
+    /// The process calls a runtime but is not known to map one. A later sample has the answer.
+    FindLibraries(ProcessId),
+}
+
+/// All that is cheap to read, at one moment. A process that it leaves out has ended.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sample {
+    /// In Unix seconds.
+    pub at: f64,
+    pub processes: Vec<ProcessSample>,
+    /// Pids that exist but could not be read this time.
+    pub unreadable: Vec<u32>,
+    /// Pids that the OOM killer has chosen since the last sample.
+    pub oom_victims: Vec<u32>,
+    /// GPU faults since then, each with the pid that the log names and a count.
+    pub faults: Vec<(Fault, Option<u32>, u64)>,
+    /// What the collectors say of themselves.
+    pub daemon: Daemon,
+}
+
+/// A process that maps a runtime or has called one.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ProcessSample {
+    pub id: ProcessId,
+    pub comm: String,
+    /// In Unix seconds.
+    pub started_at: f64,
+    pub cpu_seconds: f64,
+    pub memory: Option<u64>,
+    pub calls: Option<Calls>,
+    /// Discovery's number for its program, which an exec changes. `None` until it is found.
+    pub program: Option<u64>,
+    /// `None` where they are unknown or unchanged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub libraries: Option<Vec<MappedLibrary>>,
+    /// The resources that the overhead budget has counted in windows.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub pauses: BTreeMap<Resource, Pause>,
+}
+
+/// What the kernel has counted for one program.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Calls {
+    /// The process's id in the root namespace, which the kernel log uses.
+    pub root_pid: u32,
+    /// Changes with an exec.
+    pub serial: u32,
+    /// Whether some call that can fail was counted on entry.
+    #[serde(skip_serializing_if = "is_default")]
+    pub guessed: bool,
+    /// What the probes have cost it.
+    pub cost_seconds: f64,
+    pub counts: BTreeMap<Resource, Count>,
+}
+
+/// The figures of a [`hipleak_common::Counter`] that a level rests on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Count {
+    pub acquired: u64,
+    pub released: u64,
+    pub balance: i64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub bytes: i64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub spilled: i32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub epoch: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub lost_releases: u32,
+}
+
+impl From<&hipleak_common::Counter> for Count {
+    fn from(counter: &hipleak_common::Counter) -> Self {
+        Self {
+            acquired: counter.acquired,
+            released: counter.released,
+            balance: counter.balance,
+            bytes: counter.bytes,
+            spilled: counter.spilled,
+            epoch: counter.epoch,
+            lost_releases: counter.lost_releases,
+        }
+    }
+}
+
+/// One process's use of one runtime library.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MappedLibrary {
+    pub info: RuntimeInfo,
+    pub status: LibraryStatus,
+    /// Why it is not probed.
+    pub reason: Option<String>,
+    /// Resources that cannot be counted, and why.
+    pub disabled: BTreeMap<Resource, String>,
+    /// Whether the process may have called it before the probes were in place.
+    pub late: bool,
+    /// Whether the process was seen to map it, so that it can have made few calls unseen.
+    pub witnessed: bool,
+}
+
+/// What went uncounted since the last sample.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Pause {
+    /// How long the probes were off.
+    pub seconds: f64,
+    /// How fast the floor moved in the latest window, in objects a second.
+    pub rate: f64,
+}
+
+/// Something of which the kernel or the driver charges a process an amount.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Quantity {
+    Memory,
+    Vram,
+    Gtt,
+    Descriptors,
+    Mappings,
+}
+
+/// The figures that are expensive to read, or that wait for a lock of the process.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    /// In Unix seconds.
+    pub at: f64,
+    pub amounts: BTreeMap<Quantity, u64>,
+    /// Every limit that is known.
+    pub headroom: Vec<Headroom>,
+    /// `None` where it is unknown or unchanged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine: Option<Machine>,
+    /// The CPU time that reading all this took.
+    pub cost_seconds: f64,
+}
+
+/// What is left under one limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Headroom {
+    pub limit: Limit,
+    /// Equal for the processes that share it, as under one cgroup. `None` for a process's own.
+    pub pool: Option<u64>,
+    /// In bytes, or as a count.
+    pub left: u64,
+}
+
+/// What a scan of the signal pool found.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Scan {
+    /// The live signals that the kernel's counter lacks.
+    pub missed: f64,
+    /// The program's serial and the counter's epoch then; zero before its first call.
+    pub serial: u32,
+    pub epoch: u32,
+}
+
+/// What Prometheus stored of one process at one moment. Its levels are already drawn.
+#[derive(Clone, Debug, Default)]
+pub struct Scrape {
+    pub levels: Vec<(Resource, Unit, f64)>,
+    pub cpu_seconds: Option<f64>,
+    pub usage: Usage,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

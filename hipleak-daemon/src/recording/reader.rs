@@ -1,0 +1,109 @@
+//! Reads a recording, one line at a time.
+
+use std::io::{BufRead, Read};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use serde::Deserialize;
+
+use super::{FORMAT, Header, MARK};
+use crate::model::observation::Observation;
+use crate::text::printable;
+
+/// A sample of the most processes that hipleak can count is shorter.
+const LONGEST_LINE: u64 = 64 << 20;
+
+#[expect(clippy::large_enum_variant, reason = "one exists at a time")]
+pub enum Entry {
+    /// Files may be joined, so one can come at any place.
+    Header(Box<Header>),
+    Observation(Observation),
+}
+
+pub struct Reader<R> {
+    input: R,
+    line: Vec<u8>,
+    number: u64,
+    /// Whether its last line was cut short, as by a `kill -9`.
+    pub is_cut: bool,
+}
+
+/// Whether a file or a line that begins so is a recording's.
+pub fn is_recording(head: &[u8]) -> bool {
+    let rest = head
+        .trim_ascii_start()
+        .strip_prefix(b"{")
+        .map(<[u8]>::trim_ascii_start);
+    (rest.and_then(|rest| rest.strip_prefix(b"\"")))
+        .is_some_and(|key| key.starts_with(MARK.as_bytes()))
+}
+
+impl<R: BufRead> Reader<R> {
+    pub fn new(input: R) -> Self {
+        Self {
+            input,
+            line: Vec::new(),
+            number: 0,
+            is_cut: false,
+        }
+    }
+
+    pub fn next(&mut self) -> Result<Option<Entry>> {
+        self.line.clear();
+        while self.line.trim_ascii().is_empty() {
+            self.line.clear();
+            self.number += 1;
+            if (&mut self.input)
+                .take(LONGEST_LINE)
+                .read_until(b'\n', &mut self.line)?
+                == 0
+            {
+                return Ok(None);
+            }
+            ensure!(
+                (self.line.len() as u64) < LONGEST_LINE,
+                "it is damaged: line {} is longer than {} MiB",
+                self.number,
+                LONGEST_LINE >> 20
+            );
+        }
+        let entry = if is_recording(&self.line) {
+            self.check_format()?;
+            serde_json::from_slice(&self.line).map(Entry::Header)
+        } else {
+            serde_json::from_slice(&self.line).map(Entry::Observation)
+        };
+        match entry {
+            Ok(entry) => Ok(Some(entry)),
+            Err(_) if self.number > 1 && !self.line.ends_with(b"\n") => {
+                self.is_cut = true;
+                Ok(None)
+            }
+            Err(error) => {
+                let cause: String = error.to_string().chars().take(200).collect();
+                Err(anyhow!(
+                    "it is damaged at line {} ({}); `head -n {}` gives the part before",
+                    self.number,
+                    printable(cause.split(" at line ").next().unwrap_or_default()),
+                    self.number - 1
+                ))
+            }
+        }
+    }
+
+    fn check_format(&self) -> Result<()> {
+        /// All that any future format is sure to have.
+        #[derive(Deserialize)]
+        struct Version {
+            hipleak_recording: u32,
+        }
+        match serde_json::from_slice(&self.line) {
+            Ok(Version {
+                hipleak_recording: format,
+            }) if format > FORMAT => bail!(
+                "it is in format {format}, from a newer hipleak than this one, which knows format \
+                 {FORMAT}; upgrade hipleak"
+            ),
+            _ => Ok(()),
+        }
+    }
+}
