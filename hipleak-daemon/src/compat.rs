@@ -8,7 +8,13 @@ pub mod blame {
 
 #[deprecated = "use `collect::discovery`"]
 pub mod discovery {
+    pub use self::notices::Notices;
+    pub use crate::agent::attach::{Coverage, Discovery, Mapped, Probed, User};
     pub use crate::collect::discovery::*;
+
+    pub mod notices {
+        pub use super::mmap_events::{MmapEvent as Notice, MmapEvents as Notices, parse};
+    }
 }
 
 #[deprecated = "run `hipleak serve`"]
@@ -90,6 +96,12 @@ pub mod verdict {
 #[deprecated = "use `rustix::event`"]
 pub mod wake {
     pub use crate::agent::wake::{Waker as Bell, wait};
+
+    impl Bell {
+        pub fn ring(&self) {
+            self.wake();
+        }
+    }
 }
 
 #[deprecated = "use `server`"]

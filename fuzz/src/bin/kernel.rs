@@ -1,7 +1,7 @@
 //! What the kernel and the host's files say: every input goes to every parser.
 #![no_main]
 
-use hipleak_daemon::collect::discovery::notices::{self, Notice};
+use hipleak_daemon::collect::discovery::mmap_events::{self, MmapEvent};
 use hipleak_daemon::collect::procfs::fault::{self, Message};
 use hipleak_daemon::collect::procfs::{
     cgroup, cgroup_mount, driver, libraries, maps, process, signal_pool, usage, workload,
@@ -22,8 +22,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     usage::parse_descriptor_limit(input);
     usage::parse_free_memory(input);
     usage::parse_memory(input);
-    for notice in notices::parse(input) {
-        if let Notice::Mapped(pid, mapping) = notice {
+    for event in mmap_events::parse(input) {
+        if let MmapEvent::Mapped(pid, mapping) = event {
             assert!(pid != 0 && mapping.start <= mapping.end);
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! Nothing here blocks. Whatever could goes to a `work_queue`, and its answer joins a later sample.
 
-mod budget;
+pub mod attach;
 pub mod evidence;
 mod jobs;
 mod sample;
@@ -21,13 +21,13 @@ use anyhow::{Result, ensure};
 use hipleak_common::Tally;
 pub use selection::{Filter, Selection};
 
-use self::budget::Budget;
+use self::attach::{Budget, Discovery};
 use self::jobs::Jobs;
 use self::sampler::Sampler;
 use self::work_queue::{Settings, WorkQueue};
 use crate::analysis::tracker::{Checkpoint, Round, Tracker};
 use crate::collect::bpf::{self, Attacher, Probes, Tables};
-use crate::collect::discovery::{self, Discovery};
+use crate::collect::discovery;
 use crate::collect::procfs::{Host, KernelLog};
 use crate::model::Sensitivity;
 use crate::model::observation::{Command, Observation};

@@ -6,10 +6,9 @@ use std::io::ErrorKind;
 use hipleak_common::Tally;
 
 use super::Agent;
-use super::budget::{Budget, Target, Windows};
+use super::attach::{Budget, Coverage, Mapped, Target, User, Windows};
 use crate::catalog::Resource;
 use crate::collect::bpf::{Attacher, Record};
-use crate::collect::discovery::{Coverage, Mapped, User};
 use crate::collect::procfs::{KernelLog, ProcessDir};
 use crate::model::observation::{Calls, MappedLibrary, Pause, ProcessId, ProcessSample, Sample};
 use crate::model::{Daemon, Loss};
@@ -124,7 +123,7 @@ impl Agent {
             losses: Loss::ALL.map(|loss| (loss, lost(loss))).into(),
             kernel_log_readable: self.kernel_log.is_some(),
             collectors: (self.jobs.health().into_iter())
-                .chain([self.sweeper.health()])
+                .chain([self.sweeper.health(), self.discovery.health()])
                 .chain(self.recorder.iter().map(Recorder::health))
                 .collect(),
             ..Daemon::default()

@@ -32,11 +32,11 @@ impl Waker {
     }
 
     /// Ends the current or the next wait.
-    pub fn ring(&self) {
+    pub fn wake(&self) {
         let _ = rustix::io::write(&self.0, &1_u64.to_ne_bytes());
     }
 
-    /// Like [`wait`], but [`Self::ring`] ends it too.
+    /// Like [`wait`], but [`Self::wake`] ends it too.
     pub fn wait<'a>(&'a self, others: impl IntoIterator<Item = BorrowedFd<'a>>, deadline: Instant) {
         wait(others.into_iter().chain([self.0.as_fd()]), deadline);
         let _ = rustix::io::read(&self.0, &mut [0; 8]);

@@ -11,7 +11,8 @@ use super::status::print;
 use super::tracing;
 use crate::agent::Options;
 use crate::collect::bpf::{Attacher, Probes, requirements};
-use crate::collect::discovery::{Notices, inventory};
+use crate::collect::discovery::inventory;
+use crate::collect::discovery::mmap_events::MmapEvents;
 use crate::collect::procfs::{Host, KernelLog};
 use crate::model::LibraryStatus;
 use crate::output::columns;
@@ -20,7 +21,7 @@ use crate::text;
 /// The inode of the root PID namespace, which is the same on every kernel.
 const ROOT_PID_NAMESPACE: u64 = 0xefff_fffc;
 /// How long the search for libraries may take, since a file system can hang.
-const PATIENCE: Duration = Duration::from_secs(20);
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The columns before a finding's words.
 const MARGIN: usize = 21;
@@ -106,7 +107,7 @@ fn try_kernel(findings: &mut Findings, host: &Host, options: &Options) {
         Ok(probes) => describe_probes(findings, &probes.attacher, options),
         Err(error) => findings.add(Grade::Fail, "probes", format!("{error:#}")),
     }
-    match Notices::open() {
+    match MmapEvents::open() {
         Ok(_) => findings.add(
             Grade::Ok,
             "discovery",
@@ -115,23 +116,23 @@ fn try_kernel(findings: &mut Findings, host: &Host, options: &Options) {
         Err(error) => findings.add(
             Grade::Warn,
             "discovery",
-            format!(
-                "no notices of new mappings ({error}), so /proc is polled; allow perf_event_open"
-            ),
+            format!("no mmap events ({error}), so /proc is polled; allow perf_event_open"),
         ),
     }
 }
 
 fn describe_probes(findings: &mut Findings, attacher: &Attacher, options: &Options) {
     let micros = |nanos: u32| format!("{:.1} µs", f64::from(nanos) / 1e3);
-    let (cheap, dear) = (
+    let (cheap, expensive) = (
         micros(attacher.costs.emulated),
         micros(attacher.costs.stepped),
     );
     findings.add(
         Grade::Ok,
         "probes",
-        format!("attached to a child of its own and counted exactly, at {cheap} to {dear} a call"),
+        format!(
+            "attached to a child of its own and counted exactly, at {cheap} to {expensive} a call"
+        ),
     );
     match attacher.costs.on_return {
         Some(cost) => findings.add(Grade::Ok, "return probes", format!("safe under seccomp, at {} more", micros(cost))),
@@ -170,7 +171,8 @@ fn try_surroundings(findings: &mut Findings, host: &Host, options: &Options) {
 }
 
 fn list_libraries(findings: &mut Findings, host: &Host, options: &Options) {
-    let (found, complete) = inventory::take(&options.discovery, host, Instant::now() + PATIENCE);
+    let (found, complete) =
+        inventory::take(&options.discovery, host, Instant::now() + SEARCH_TIMEOUT);
     if !complete {
         findings.add(
             Grade::Warn,

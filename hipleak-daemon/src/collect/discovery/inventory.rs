@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc;
 use std::time::Instant;
 
 use anyhow::Result;
 
-use super::probed::{FileId, Opened, plan};
+use super::library::{FileId, Opened, plan};
 use super::{Facts, Options, named_runtime};
+use crate::agent::work_queue::with_timeout;
 use crate::catalog::Runtime;
 use crate::collect::procfs::Host;
 use crate::model::LibraryStatus;
@@ -25,31 +26,21 @@ pub struct Found {
 
 /// The libraries found by `deadline`, and whether the search had ended by then.
 pub fn take(options: &Options, host: &Host, deadline: Instant) -> (Vec<Found>, bool) {
-    let (sender, news) = mpsc::channel();
+    let (sender, results) = mpsc::channel();
     let (options, host) = (options.clone(), host.clone());
-    std::thread::spawn(move || search(&options, &host, |found| drop(sender.send(found))));
+    let timeout = deadline.saturating_duration_since(Instant::now());
+    let ended = with_timeout("inventory", timeout, move || {
+        search(&options, &host, |found| drop(sender.send(found)));
+    });
     let mut libraries: BTreeMap<_, Found> = BTreeMap::new();
-    loop {
-        match news.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-            Ok((id, found)) => {
-                let key = (
-                    found.facts.info.runtime,
-                    id.ok_or_else(|| found.facts.info.path.clone()),
-                );
-                let processes = found.processes;
-                libraries
-                    .entry(key)
-                    .and_modify(|known| known.processes += processes)
-                    .or_insert(found);
-            }
-            Err(error) => {
-                return (
-                    libraries.into_values().collect(),
-                    error == RecvTimeoutError::Disconnected,
-                );
-            }
-        }
+    for (id, found) in results.try_iter() {
+        let (info, processes) = (&found.facts.info, found.processes);
+        libraries
+            .entry((info.runtime, id.ok_or_else(|| info.path.clone())))
+            .and_modify(|known| known.processes += processes)
+            .or_insert(found);
     }
+    (libraries.into_values().collect(), ended.is_some())
 }
 
 fn search(options: &Options, host: &Host, mut report: impl FnMut((Option<FileId>, Found))) {
@@ -78,14 +69,9 @@ fn search(options: &Options, host: &Host, mut report: impl FnMut((Option<FileId>
             }
             match Opened::mapped_by(&process, &mapping).transpose() {
                 Some(opened) if opened.is_ok() || named_runtime(&mapping.path).is_some() => {
-                    let (id, found) = inspect(options, opened, &mapping.path);
-                    report((
-                        id,
-                        Found {
-                            processes: 1,
-                            ..found
-                        },
-                    ));
+                    let (id, mut found) = inspect(options, opened, &mapping.path);
+                    found.processes = 1;
+                    report((id, found));
                 }
                 _ => drop(ordinary.insert((mapping.device, mapping.inode))),
             }

@@ -6,21 +6,16 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 
-use super::{Message, Watcher};
+use super::Watcher;
+use crate::agent::attach::guard::Rewrite;
+use crate::agent::attach::{GIVE_UP_AFTER, Probed};
 use crate::agent::work_queue::with_timeout;
 use crate::catalog::Runtime;
-use crate::collect::discovery::guard::Rewrite;
-use crate::collect::discovery::probed::FileId;
-use crate::collect::discovery::{Facts, GIVE_UP_AFTER, Opened, Options, Probed};
+use crate::collect::discovery::Options;
+use crate::collect::discovery::library::{Facts, FileId, Opened};
 use crate::collect::procfs::{Host, libraries};
 use crate::model::LibraryStatus;
 use crate::text;
-
-/// How probing a library went.
-pub struct Attached {
-    id: FileId,
-    outcome: Result<(Facts, Probed)>,
-}
 
 impl Watcher {
     /// Probes the given and the system's libraries, so that their processes count from birth.
@@ -35,7 +30,7 @@ impl Watcher {
             }
         }
         let (options, host) = (self.options.clone(), self.host.clone());
-        let installed = with_timeout("discovery", GIVE_UP_AFTER, move || {
+        let installed = with_timeout("attach", GIVE_UP_AFTER, move || {
             open_system_libraries(&options, &host)
         });
         if installed.is_none() {
@@ -53,13 +48,13 @@ impl Watcher {
 
     fn pin(&mut self, path: &Path) -> Result<()> {
         let path = path.to_owned();
-        let opened = with_timeout("discovery", GIVE_UP_AFTER, move || Opened::at(&path))
+        let opened = with_timeout("attach", GIVE_UP_AFTER, move || Opened::at(&path))
             .context("its file system does not answer")??;
         let id = opened.id;
         if self.options.exclusion(&opened).is_none() && !self.registry.libraries.contains_key(&id) {
             self.registry.library(&opened).pinned = true;
             let outcome = Ok(Probed::attach(opened, Arc::clone(&self.attacher))?);
-            self.attached(Attached { id, outcome });
+            self.attached(id, outcome);
         }
         Ok(())
     }
@@ -71,21 +66,15 @@ impl Watcher {
     }
 
     fn queue_attach(&mut self, id: FileId, open: impl FnOnce() -> Result<Opened> + Send + 'static) {
-        let (attacher, post) = (Arc::clone(&self.attacher), self.post.clone());
-        let job = move || {
-            post.send(Message::Attached(Box::new(Attached {
-                id,
-                outcome: open().and_then(|opened| Probed::attach(opened, attacher)),
-            })));
-            true
-        };
-        let since = self.files.submit(id.0, job).then(Instant::now);
+        let attacher = Arc::clone(&self.attacher);
+        let job = move || Probed::attach(open()?, attacher);
+        let queued = self.submit(id.0, job, move |this, outcome| this.attached(id, outcome));
         if let Some(library) = self.registry.libraries.get_mut(&id) {
-            library.attaching_since = since;
+            library.attaching_since = queued.then(Instant::now);
         }
     }
 
-    pub(super) fn attached(&mut self, Attached { id, outcome }: Attached) {
+    fn attached(&mut self, id: FileId, outcome: Result<(Facts, Probed)>) {
         let Some(mut library) = self.registry.libraries.remove(&id) else {
             return;
         };
@@ -101,11 +90,7 @@ impl Watcher {
                     .get_or_insert(twin.map_or_else(Instant::now, |(_, since)| since));
                 (library.facts, library.failed_at) = (Arc::new(facts), None);
                 // The old probes go only now that the new ones count, so no call is missed.
-                library
-                    .probed
-                    .replace(Arc::new(probed))
-                    .into_iter()
-                    .for_each(dispose);
+                self.discard(id.0, library.probed.replace(Arc::new(probed)));
             }
             Err(error) => {
                 let facts = self.failure(
@@ -163,12 +148,9 @@ impl Watcher {
                 _ => {}
             }
         }
-        for library in unused
-            .iter()
-            .filter_map(|id| self.registry.libraries.remove(id))
-        {
-            log::debug!("no process maps {} any more", library.facts.info.path);
-            library.probed.into_iter().for_each(dispose);
+        for id in unused {
+            let library = self.registry.libraries.remove(&id);
+            self.discard(id.0, library);
         }
         for (pid, start_ticks, used) in reopen {
             self.open(pid, start_ticks, used.mapping, used.mapped_after);
@@ -201,21 +183,6 @@ impl Watcher {
             self.queue_attach(id, move || probed.opened.again());
         }
     }
-
-    pub(super) fn close_all(self) {
-        std::thread::scope(|scope| {
-            for probed in self
-                .registry
-                .libraries
-                .values()
-                .filter_map(|library| library.probed.as_deref())
-            {
-                let _ = std::thread::Builder::new()
-                    .name("detach".into())
-                    .spawn_scoped(scope, || probed.close());
-            }
-        });
-    }
 }
 
 fn open_system_libraries(options: &Options, host: &Host) -> Vec<Opened> {
@@ -227,12 +194,6 @@ fn open_system_libraries(options: &Options, host: &Host) -> Vec<Opened> {
         .filter_map(|path| open(path).ok())
         .filter(|opened| options.exclusion(opened).is_none())
         .collect()
-}
-
-fn dispose(probed: Arc<Probed>) {
-    let _ = std::thread::Builder::new()
-        .name("detach".into())
-        .spawn(move || probed.close());
 }
 
 fn announce(facts: &Facts) {

@@ -1,123 +1,80 @@
-//! The discovery thread: its loop, and how it keeps up with the processes.
+//! The attach thread: its loop, and how it keeps up with the processes.
 
 mod libraries;
-mod sightings;
+mod mappings;
 
-use std::collections::{BTreeMap, HashSet};
-use std::hash::{BuildHasher, RandomState};
+use std::collections::BTreeSet;
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::mpsc::Receiver;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
-use self::libraries::Attached;
-use self::sightings::Sighting;
-use super::notices::{Notice, Notices};
-use super::registry::{PATIENCE, Process, Registry};
-use super::{Options, Post, Published};
-use crate::agent::work_queue::{Settings, WorkQueue};
+use self::mappings::Ordinary;
+use super::links::detach;
+use super::registry::{ATTACH_TIMEOUT, Process, Registry};
+use super::{Shared, lock};
 use crate::collect::bpf::Attacher;
+use crate::collect::discovery::Options;
+use crate::collect::discovery::mmap_events::{MmapEvent, MmapEvents};
 use crate::collect::procfs::{Host, Mapping, ProcessDir};
 
 /// How often ended processes and unused libraries are let go.
 pub const HOUSEKEEPING: Duration = Duration::from_secs(1);
-/// How often all processes are scanned, in case a notice was missed without a trace.
+/// How often all processes are scanned, in case an event was missed without a trace.
 const RESCAN: Duration = Duration::from_mins(15);
-/// The pause after notices of no interest, which bounds the cost of a host that execs all day.
-const BREATHER: Duration = Duration::from_millis(5);
-/// Past this many, the files known to be no runtime are forgotten and looked at again.
-const MOST_ORDINARY_FILES: usize = 1 << 16;
+/// The pause after events of no interest, which bounds the cost of a host that execs all day.
+const DEBOUNCE: Duration = Duration::from_millis(5);
 
-pub enum Message {
-    Survey(u32),
-    Sighted(Box<Sighting>),
-    Attached(Box<Attached>),
-    Stop,
-}
-
-/// The files known to be no runtime, by a hash of their device, inode and path.
-#[derive(Clone, Default)]
-struct Ordinary(Arc<(RandomState, Mutex<HashSet<u64>>)>);
-
-impl Ordinary {
-    fn contains(&self, mapping: &Mapping) -> bool {
-        self.hashes().contains(&self.hash(mapping))
-    }
-
-    fn insert(&self, mapping: &Mapping) {
-        let mut hashes = self.hashes();
-        if hashes.len() >= MOST_ORDINARY_FILES {
-            hashes.clear();
-        }
-        hashes.insert(self.hash(mapping));
-    }
-
-    fn hash(&self, mapping: &Mapping) -> u64 {
-        self.0
-            .0
-            .hash_one((mapping.device, mapping.inode, mapping.path.as_os_str()))
-    }
-
-    fn hashes(&self) -> MutexGuard<'_, HashSet<u64>> {
-        self.0.1.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
+/// Something for the thread to do, such as taking a job's result.
+pub type Message = Box<dyn FnOnce(&mut Watcher) + Send>;
 
 pub struct Watcher {
     options: Options,
     host: Host,
     attacher: Arc<Attacher>,
-    post: Post,
-    published: Arc<Mutex<Published>>,
-    notices: Option<Notices>,
-    /// When the notices were last read. Whatever the next ones tell of happened after it.
-    notices_read_at: Instant,
-    lost_notices: u64,
-    /// Keyed by device, so that a file system that hangs stops only itself.
-    files: WorkQueue,
+    shared: Arc<Shared>,
+    events: Option<MmapEvents>,
+    /// When the events were last read. Whatever the next ones tell of happened after it.
+    events_read_at: Instant,
+    lost_events: u64,
     ordinary: Ordinary,
     registry: Registry,
     next_scan: Instant,
     /// No scan starts before this, so that scans take a tenth of the time at most.
-    rested_at: Instant,
+    earliest_scan: Instant,
     /// When the first scan ended, until the files that it found have been dealt with.
     starting_since: Option<Instant>,
+    is_stopping: bool,
 }
 
 impl Watcher {
-    pub fn new(
+    pub(super) fn new(
         options: Options,
         host: Host,
         attacher: Arc<Attacher>,
-        post: Post,
-        published: Arc<Mutex<Published>>,
+        shared: Arc<Shared>,
     ) -> Result<Self> {
-        let notices = Notices::open()
-            .inspect_err(|error| log::warn!("no notices of new mappings ({error}), so hipleak polls /proc instead; allow perf_event_open"))
-            .ok();
+        let events = MmapEvents::open().inspect_err(|error| {
+            log::warn!("no mmap events ({error}), so hipleak polls /proc; allow perf_event_open");
+        });
         let now = Instant::now();
         let mut watcher = Self {
             options,
             host,
             attacher,
-            post,
-            published,
-            notices,
-            notices_read_at: now,
-            lost_notices: 0,
-            files: WorkQueue::new(Settings {
-                name: "files",
-                threads: 64,
-                backlog: 1 << 14,
-                timeout: Duration::from_mins(1),
-            }),
+            shared,
+            events: events.ok(),
+            events_read_at: now,
+            lost_events: 0,
             ordinary: Ordinary::default(),
             registry: Registry::default(),
             next_scan: now,
-            rested_at: now,
+            earliest_scan: now,
             starting_since: None,
+            is_stopping: false,
         };
         watcher.pin_libraries()?;
         Ok(watcher)
@@ -127,32 +84,16 @@ impl Watcher {
         self.scan();
         self.starting_since = Some(Instant::now());
         let mut next_housekeeping = Instant::now();
-        loop {
-            // Jobs post before the queue goes idle, so all their news is in this round's messages.
-            let settled = self.files.is_idle();
-            let mut surveys = BTreeMap::new();
-            let mut changed = false;
-            for message in inbox.try_iter() {
-                changed = true;
-                match message {
-                    Message::Survey(pid) => {
-                        surveys.insert(pid, None);
-                    }
-                    Message::Sighted(sighting) => self.sighted(*sighting),
-                    Message::Attached(attached) => self.attached(*attached),
-                    Message::Stop => return self.close_all(),
-                }
-            }
-            if self
-                .starting_since
-                .is_some_and(|since| (settled && !changed) || since.elapsed() > PATIENCE)
+        while !self.is_stopping {
+            // Jobs send before the queue goes idle, so all their results are among these messages.
+            let was_idle = self.shared.files.is_idle();
+            let mut changed = inbox.try_iter().map(|message| message(&mut self)).count() > 0;
+            if (self.starting_since)
+                .is_some_and(|since| (was_idle && !changed) || since.elapsed() > ATTACH_TIMEOUT)
             {
                 (self.starting_since, changed) = (None, true);
             }
-            changed |= self.read_notices(&mut surveys);
-            for (pid, mapped_after) in surveys {
-                self.survey(pid, mapped_after);
-            }
+            changed |= self.read_events();
             if Instant::now() >= next_housekeeping {
                 self.keep_house();
                 (next_housekeeping, changed) = (Instant::now() + HOUSEKEEPING, true);
@@ -161,59 +102,92 @@ impl Watcher {
                 self.publish();
             }
 
-            std::thread::sleep(BREATHER);
-            let deadline = if self.starting_since.is_some() {
-                Instant::now()
-            } else {
-                next_housekeeping
-            };
-            self.post
-                .1
-                .wait(self.notices.iter().flat_map(Notices::descriptors), deadline);
+            std::thread::sleep(DEBOUNCE);
+            if self.starting_since.is_none() && !self.is_stopping {
+                let events = self.events.iter().flat_map(MmapEvents::descriptors);
+                self.shared.waker.wait(events, next_housekeeping);
+            }
         }
+        let libraries = self.registry.libraries.into_values();
+        detach(libraries.filter_map(|it| it.probed), |it| it.close());
     }
 
-    /// Adds the processes that need a survey. Returns whether the registry has changed.
-    fn read_notices(&mut self, surveys: &mut BTreeMap<u32, Option<Instant>>) -> bool {
-        let Some(source) = &mut self.notices else {
+    pub fn stop(&mut self) {
+        self.is_stopping = true;
+    }
+
+    /// Runs `job` on the queue of a device, and `then` on this thread. False if the queue is full.
+    fn submit<T: Send + 'static>(
+        &self,
+        device: u64,
+        job: impl FnOnce() -> Result<T> + Send + 'static,
+        then: impl FnOnce(&mut Self, Result<T>) + Send + 'static,
+    ) -> bool {
+        let shared = Arc::clone(&self.shared);
+        self.shared.files.submit(device, move || {
+            let outcome = catch_unwind(AssertUnwindSafe(job));
+            let succeeded = outcome.is_ok();
+            let outcome =
+                outcome.unwrap_or_else(|_| Err(anyhow!("hipleak has a bug; see its log")));
+            shared.send(|watcher| then(watcher, outcome));
+            succeeded
+        })
+    }
+
+    /// Detaching is slow and even closing can hang, so this has a key of its own for each device.
+    fn discard(&self, device: u64, holder: impl Send + 'static) {
+        self.shared.files.submit(!device, move || {
+            drop(holder);
+            true
+        });
+    }
+
+    /// Returns whether the registry has changed.
+    fn read_events(&mut self) -> bool {
+        let Some(source) = &mut self.events else {
             return false;
         };
-        let since = std::mem::replace(&mut self.notices_read_at, Instant::now());
+        let since = std::mem::replace(&mut self.events_read_at, Instant::now());
         let mut lost = source.may_have_lost();
-        let mut notices = source.take();
+        let mut events = source.take();
         // A child forks, then execs, then maps, perhaps on three CPUs.
-        notices.sort_by_key(|notice| {
+        events.sort_by_key(|event| {
             (
-                !matches!(notice, Notice::Forked { .. }),
-                !matches!(notice, Notice::Executed(_)),
+                !matches!(event, MmapEvent::Forked { .. }),
+                !matches!(event, MmapEvent::Executed(_)),
             )
         });
-        let mut changed = false;
-        for notice in notices {
-            match notice {
-                Notice::Forked { parent, child } => changed |= self.inherit(parent, child, since),
-                Notice::Executed(pid) => {
+        let (mut changed, mut surveys) = (false, BTreeSet::new());
+        for event in events {
+            match event {
+                MmapEvent::Forked { parent, child } => {
+                    changed |= self.inherit(parent, child, since);
+                }
+                MmapEvent::Executed(pid) => {
                     if self.registry.processes.remove(&pid).is_some() {
                         changed = true;
-                        surveys.insert(pid, Some(since));
+                        surveys.insert(pid);
                     }
                 }
-                Notice::Mapped(pid, mapping) if self.is_of_interest(&mapping) => {
-                    surveys.insert(pid, Some(since));
+                MmapEvent::Mapped(pid, mapping) if self.is_of_interest(&mapping) => {
+                    surveys.insert(pid);
                 }
-                Notice::Mapped(..) => {}
-                Notice::ThreadExited(pid) => {
+                MmapEvent::Mapped(..) => {}
+                MmapEvent::ThreadExited(pid) => {
                     if let Some(known) = self.registry.processes.get_mut(&pid) {
                         known.may_have_ended = true;
                     }
                 }
-                Notice::Lost(count) => {
-                    (self.lost_notices, lost) = (self.lost_notices + count, true);
+                MmapEvent::Lost(count) => {
+                    (self.lost_events, lost) = (self.lost_events + count, true);
                 }
             }
         }
         if lost {
             self.next_scan = Instant::now();
+        }
+        for pid in surveys {
+            self.survey(pid, Some(since));
         }
         changed
     }
@@ -244,9 +218,9 @@ impl Watcher {
     }
 
     fn keep_house(&mut self) {
-        let is_scan_due = Instant::now() >= self.next_scan.max(self.rested_at);
+        let is_scan_due = Instant::now() >= self.next_scan.max(self.earliest_scan);
         // Looking all processes up each time would be most of what they cost hipleak.
-        let doubts_all = is_scan_due || self.notices.is_none();
+        let doubts_all = is_scan_due || self.events.is_none();
         self.registry.processes.retain(|&pid, known| {
             let in_doubt = std::mem::take(&mut known.may_have_ended) || doubts_all;
             !known.uses.is_empty() && (!in_doubt || is_alive(&self.host, pid, known))
@@ -260,7 +234,7 @@ impl Watcher {
     fn scan(&mut self) {
         let start = Instant::now();
         self.next_scan = start
-            + if self.notices.is_some() {
+            + if self.events.is_some() {
                 RESCAN
             } else {
                 HOUSEKEEPING
@@ -269,11 +243,11 @@ impl Watcher {
             Ok(pids) => pids.into_iter().for_each(|pid| self.survey(pid, None)),
             Err(error) => log::error!("cannot list processes ({error}); check --path.procfs"),
         }
-        self.rested_at = start + start.elapsed() * 10;
+        self.earliest_scan = start + start.elapsed() * 10;
     }
 
     /// Brings one process's entry up to date with what it maps.
-    fn survey(&mut self, pid: u32, mapped_after: Option<Instant>) {
+    pub fn survey(&mut self, pid: u32, mapped_after: Option<Instant>) {
         let Ok(process) = self.host.process(pid) else {
             return;
         };
@@ -332,14 +306,8 @@ impl Watcher {
     fn publish(&self) {
         let mut coverage = self.registry.coverage();
         (coverage.complete, coverage.lost_notices) =
-            (self.starting_since.is_none(), self.lost_notices);
-        *self
-            .published
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner) = Published {
-            coverage: Arc::new(coverage),
-            at: Instant::now(),
-        };
+            (self.starting_since.is_none(), self.lost_events);
+        *lock(&self.shared.published) = (Arc::new(coverage), Instant::now());
     }
 }
 

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::probed::{Content, FileId, Opened};
-use super::{Coverage, Facts, Mapped, Probed, User};
+use super::{Coverage, Mapped, Probed, User};
 use crate::catalog::Runtime;
+use crate::collect::discovery::library::{Content, Facts, FileId, Opened};
 use crate::collect::procfs::Mapping;
 use crate::model::LibraryStatus;
 
 /// A library that takes longer to open or to probe is reported as failed, until it succeeds.
-pub const PATIENCE: Duration = Duration::from_secs(5);
+pub const ATTACH_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long after a failure a library is tried again.
 const RETRY_AFTER: Duration = Duration::from_mins(1);
 
@@ -35,7 +35,7 @@ impl Library {
             && self.failed_at.is_none()
             && self
                 .attaching_since
-                .is_some_and(|since| since.elapsed() < PATIENCE)
+                .is_some_and(|since| since.elapsed() < ATTACH_TIMEOUT)
     }
 
     /// Whether to probe it through a process that maps it on one of `mounts`.
@@ -220,7 +220,7 @@ impl Registry {
 
     fn mapped(&self, used: &Use) -> Option<Mapped> {
         let (facts, covered_since) = match &used.target {
-            Target::Opening(_, since) if since.elapsed() < PATIENCE => return None,
+            Target::Opening(_, since) if since.elapsed() < ATTACH_TIMEOUT => return None,
             Target::Opening(runtime, _) => {
                 (Arc::new(unanswered(*runtime, &used.mapping.path)), None)
             }

@@ -1,4 +1,4 @@
-//! One library file, from opening it to taking its probes off. All of this may block.
+//! Opens a runtime library, and chooses its probes. All of this may block.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -6,21 +6,19 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::Facts;
-use super::guard::Guard;
 use crate::catalog::{Plan, Resource, Runtime};
-use crate::collect::bpf::{Attacher, Links, Site};
+use crate::collect::bpf::Site;
 use crate::collect::elf::{self, Inspection};
 use crate::collect::procfs;
-use crate::model::{LibraryStatus, RuntimeInfo};
+use crate::model::{Library, LibraryStatus, RuntimeInfo};
 use crate::text;
 
 /// The device and inode of an open file.
-pub(super) type FileId = (u64, u64);
+pub(crate) type FileId = (u64, u64);
 
 /// Tells that two files are one, where overlay mounts give it different devices: its size, and
 /// the times of its last write and change to the nanosecond.
@@ -32,7 +30,7 @@ pub struct Content {
 }
 
 impl Content {
-    pub(super) fn of(file: &File) -> io::Result<Self> {
+    pub(crate) fn of(file: &File) -> io::Result<Self> {
         let stat = file.metadata()?;
         Ok(Self {
             size: stat.size(),
@@ -42,20 +40,20 @@ impl Content {
     }
 
     /// Renaming or deleting a file changes it too, but leaves its bytes alone.
-    pub(super) fn was_written_since(self, earlier: Self) -> bool {
+    pub(crate) fn was_written_since(self, earlier: Self) -> bool {
         (self.size, self.written) != (earlier.size, earlier.written)
     }
 }
 
 /// An open runtime library.
 pub struct Opened {
-    file: Arc<File>,
-    pub(super) path: PathBuf,
-    pub(super) runtime: Runtime,
-    pub(super) id: FileId,
-    pub(super) content: Content,
+    pub(crate) file: Arc<File>,
+    pub(crate) path: PathBuf,
+    pub(crate) runtime: Runtime,
+    pub(crate) id: FileId,
+    pub(crate) content: Content,
     /// The mount that this file, and so any probe on it, keeps busy.
-    pub(super) mount: u64,
+    pub(crate) mount: u64,
 }
 
 impl Opened {
@@ -93,16 +91,45 @@ impl Opened {
     }
 
     /// The same file, as it is now.
-    pub(super) fn again(&self) -> Result<Self> {
+    pub(crate) fn again(&self) -> Result<Self> {
         // A lease belongs to one opening of a file, and the last guard may not have ended yet.
         let file = File::open(format!("/proc/self/fd/{}", self.file.as_raw_fd()))?;
         Self::new(file.into(), &self.path)?.context("it is no runtime any more")
     }
 }
 
+/// What is known of one library file.
+#[derive(Clone, Debug)]
+pub struct Facts {
+    /// What it is.
+    pub info: RuntimeInfo,
+    /// The file behind it, once it has been opened.
+    pub content: Option<Content>,
+    /// Whether it is probed.
+    pub status: LibraryStatus,
+    /// Why it is not.
+    pub reason: Option<String>,
+    /// Resources that cannot be counted, and why.
+    pub disabled: BTreeMap<Resource, String>,
+    /// The catalog's entry points that it does not export.
+    pub missing: Vec<&'static str>,
+}
+
 impl Facts {
+    pub(crate) fn describe(&self, processes: u64) -> Library {
+        Library {
+            runtime: self.info.runtime,
+            version: self.info.version.clone(),
+            path: self.info.path.clone(),
+            status: self.status,
+            reason: self.reason.clone(),
+            processes,
+            disabled: self.disabled.clone(),
+        }
+    }
+
     /// A library that is not probed, and of which only the name is known.
-    pub(super) fn unprobed(
+    pub(crate) fn unprobed(
         runtime: Runtime,
         path: &Path,
         status: LibraryStatus,
@@ -174,109 +201,4 @@ pub fn plan(opened: &Opened) -> Result<(Facts, Vec<Site>)> {
         missing,
     };
     Ok((facts, sites))
-}
-
-/// Probes that come and go together: those of a family of resources, or those of none.
-type Group = Option<Resource>;
-
-/// A library file with probes on it.
-pub struct Probed {
-    pub(super) opened: Opened,
-    attacher: Arc<Attacher>,
-    sites: BTreeMap<Group, Vec<Site>>,
-    links: Arc<Switchboard>,
-    pub(super) guard: Guard,
-}
-
-/// The probes that are on; `None` once it is closed. It stays locked while any come or go, so
-/// that none is left when `close` returns.
-struct Switchboard(Mutex<Option<BTreeMap<Group, Links>>>);
-
-impl Probed {
-    pub(super) fn attach(opened: Opened, attacher: Arc<Attacher>) -> Result<(Facts, Self)> {
-        let (facts, all) = plan(&opened)?;
-        let mut sites: BTreeMap<Group, Vec<Site>> = BTreeMap::new();
-        for site in all {
-            sites.entry(site.entry.family()).or_default().push(site);
-        }
-        let links = Arc::new(Switchboard(Mutex::new(Some(BTreeMap::new()))));
-        let guarded = Arc::clone(&links);
-        let probed = Self {
-            guard: Guard::start(Arc::clone(&opened.file), opened.content, move || {
-                guarded.close();
-            })?,
-            opened,
-            attacher,
-            sites,
-            links,
-        };
-        probed
-            .sites
-            .keys()
-            .try_for_each(|&group| probed.put_on(group))?;
-        Ok((facts, probed))
-    }
-
-    /// The file behind it.
-    pub fn content(&self) -> Content {
-        self.opened.content
-    }
-
-    /// Takes a family's probes off.
-    pub fn pause(&self, family: Resource) {
-        if let Some(links) = &mut *self.links.lock() {
-            links.remove(&Some(family));
-        }
-    }
-
-    /// Puts a family's probes back.
-    pub fn resume(&self, family: Resource) -> Result<()> {
-        self.put_on(Some(family))
-    }
-
-    fn put_on(&self, group: Group) -> Result<()> {
-        if let (Some(links), Some(sites)) = (&mut *self.links.lock(), self.sites.get(&group))
-            && !links.contains_key(&group)
-        {
-            links.insert(
-                group,
-                self.attacher
-                    .attach(&self.opened.file, sites)
-                    .context("the kernel refused its probes")?,
-            );
-        }
-        Ok(())
-    }
-
-    /// Takes all probes off for good.
-    pub(super) fn close(&self) {
-        self.links.close();
-    }
-}
-
-impl Drop for Probed {
-    /// Before the guard goes.
-    fn drop(&mut self) {
-        self.close();
-    }
-}
-
-impl Switchboard {
-    /// Each link waits for a grace period, so they wait together.
-    fn close(&self) {
-        let mut locked = self.lock();
-        let groups = locked.take().unwrap_or_default();
-        std::thread::scope(|scope| {
-            for links in groups.into_values() {
-                // If no thread can be had, the links are dropped here instead.
-                let _ = std::thread::Builder::new()
-                    .name("detach".into())
-                    .spawn_scoped(scope, || drop(links));
-            }
-        });
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Option<BTreeMap<Group, Links>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }

@@ -12,9 +12,10 @@ use std::time::{Duration, Instant};
 pub use throttle::Windows;
 
 use self::throttle::Throttle;
+use super::Coverage;
 use crate::catalog::Resource;
 use crate::collect::bpf::{Record, Tables};
-use crate::collect::discovery::{Content, Coverage};
+use crate::collect::discovery::Content;
 
 const MINUTE: Duration = Duration::from_mins(1);
 /// Throttling begins when the next check would find this much of a minute's budget spent.

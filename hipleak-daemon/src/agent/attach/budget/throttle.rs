@@ -1,14 +1,14 @@
 //! A thread that takes one family's probes off a file and puts them back, since both block.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::Target;
+use crate::agent::attach::{Coverage, Probed, lock};
 use crate::catalog::Resource;
 use crate::collect::bpf::{Record, Tables};
-use crate::collect::discovery::{Coverage, Probed};
 
 /// A window and its pause take about this many seconds. Attaching has a cost of its own.
 const CYCLE: f64 = 4.0;
@@ -116,10 +116,6 @@ impl Throttle {
     }
 }
 
-fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 struct Cycles {
     family: Resource,
     tables: Arc<Tables>,
@@ -151,7 +147,7 @@ impl Cycles {
             was_failing = false;
             let rates = self.measure(Duration::from_secs_f64(window))?;
             let share = self.with(|shared| shared.share)?;
-            let load = self.dearest(&before)? / start.elapsed().as_secs_f64();
+            let load = self.highest_cost(&before)? / start.elapsed().as_secs_f64();
             window = (CYCLE * share / load).clamp(SHORTEST_WINDOW, LONGEST_WINDOW);
             self.with(|shared| {
                 shared.rates = (load > share || shared.rates.is_some()).then_some(rates);
@@ -159,7 +155,7 @@ impl Cycles {
             if load > share {
                 self.pause()?;
                 // The jitter keeps the windows out of step with a periodic workload.
-                let owed = self.dearest(&before)? / share - start.elapsed().as_secs_f64();
+                let owed = self.highest_cost(&before)? / share - start.elapsed().as_secs_f64();
                 thread::sleep(Duration::from_secs_f64(
                     (owed * (1.0 + fastrand::f64() / 4.0)).clamp(0.0, LONGEST_PAUSE),
                 ));
@@ -222,7 +218,7 @@ impl Cycles {
     }
 
     /// The most that the family has cost any one process since `before`, in seconds.
-    fn dearest(&self, before: &[Record]) -> Option<f64> {
+    fn highest_cost(&self, before: &[Record]) -> Option<f64> {
         let earlier = |serial| {
             before
                 .iter()

@@ -1,24 +1,44 @@
 //! Finds out what the files that processes map are.
 
+use std::collections::HashSet;
+use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
-use super::{Message, Watcher, is_same_file};
-use crate::collect::discovery::registry::{Target, Use};
-use crate::collect::discovery::{Facts, Opened, named_runtime};
+use super::{Watcher, is_same_file};
+use crate::agent::attach::lock;
+use crate::agent::attach::registry::{Target, Use};
+use crate::collect::discovery::library::{Facts, Opened};
+use crate::collect::discovery::named_runtime;
 use crate::collect::procfs::{Host, Mapping};
 use crate::model::LibraryStatus;
 
-/// What a file that a process maps turned out to be.
-pub struct Sighting {
-    pid: u32,
-    start_ticks: u64,
-    mapping: Mapping,
-    mapped_after: Option<Instant>,
-    outcome: Result<Option<Opened>>,
+/// Past this many, the files known to be no runtime are forgotten and looked at again.
+const MOST_ORDINARY_FILES: usize = 1 << 16;
+
+/// The files known to be no runtime, by a hash of their device, inode and path.
+#[derive(Clone, Default)]
+pub struct Ordinary(RandomState, Arc<Mutex<HashSet<u64>>>);
+
+impl Ordinary {
+    pub fn contains(&self, mapping: &Mapping) -> bool {
+        lock(&self.1).contains(&self.hash(mapping))
+    }
+
+    fn insert(&self, mapping: &Mapping) {
+        let mut hashes = lock(&self.1);
+        if hashes.len() >= MOST_ORDINARY_FILES {
+            hashes.clear();
+        }
+        hashes.insert(self.hash(mapping));
+    }
+
+    fn hash(&self, mapping: &Mapping) -> u64 {
+        (self.0).hash_one((mapping.device, mapping.inode, mapping.path.as_os_str()))
+    }
 }
 
 impl Watcher {
@@ -44,40 +64,35 @@ impl Watcher {
                 });
             }
         }
-        let (host, ordinary, post) = (self.host.clone(), self.ordinary.clone(), self.post.clone());
-        let queued = self.files.submit(mapping.device, move || {
-            let outcome = if ordinary.contains(&mapping) {
-                Ok(None)
-            } else {
-                open_mapped(&host, pid, &mapping)
-            };
-            if matches!(outcome, Ok(None)) {
-                ordinary.insert(&mapping);
+        let (host, ordinary, file) = (self.host.clone(), self.ordinary.clone(), mapping.clone());
+        let job = move || {
+            if ordinary.contains(&file) {
+                return Ok(None);
             }
+            let opened = open_mapped(&host, pid, &file)?;
+            if opened.is_none() {
+                ordinary.insert(&file);
+            }
+            Ok(opened)
+        };
+        let queued = self.submit(mapping.device, job, move |this, outcome| {
             if by_name.is_some() || matches!(outcome, Ok(Some(_))) {
-                post.send(Message::Sighted(Box::new(Sighting {
-                    pid,
-                    start_ticks,
-                    mapping,
-                    mapped_after,
-                    outcome,
-                })));
+                this.opened(pid, start_ticks, mapping, mapped_after, outcome);
             }
-            true
         });
         if !queued {
             self.next_scan = Instant::now();
         }
     }
 
-    pub(super) fn sighted(&mut self, sighting: Sighting) {
-        let Sighting {
-            pid,
-            start_ticks,
-            mapping,
-            mut mapped_after,
-            outcome,
-        } = sighting;
+    fn opened(
+        &mut self,
+        pid: u32,
+        start_ticks: u64,
+        mapping: Mapping,
+        mut mapped_after: Option<Instant>,
+        outcome: Result<Option<Opened>>,
+    ) {
         let uses = &mut self.registry.process(pid, start_ticks).uses;
         let earlier = uses
             .extract_if(.., |used| is_same_file(&used.mapping, &mapping))
@@ -89,7 +104,7 @@ impl Watcher {
             Ok(opened) => opened.and_then(|opened| self.adopt(opened)),
             Err(error) if has_vanished(&error) => {
                 // If the process lives, the mapping has moved or changed its bounds.
-                self.post.send(Message::Survey(pid));
+                self.shared.send(move |this| this.survey(pid, None));
                 None
             }
             Err(error) => match earlier.map(|used| used.target) {
@@ -135,11 +150,7 @@ impl Watcher {
             }
             Some(Target::Library { id, mount })
         };
-        // Even closing a file can hang.
-        self.files.submit(id.0, move || {
-            drop(opened);
-            true
-        });
+        self.discard(id.0, opened);
         target
     }
 }

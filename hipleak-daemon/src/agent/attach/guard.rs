@@ -7,14 +7,15 @@
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::sync::{Arc, Mutex, Once, PoisonError, Weak, mpsc};
+use std::sync::{Arc, Mutex, Once, Weak, mpsc};
 use std::{io, mem, ptr, thread};
 
 use anyhow::{Context, Result};
 
-use super::Content;
+use super::lock;
+use crate::collect::discovery::library::{Content, Opened};
 
-const BETWEEN_LOOKS: libc::timespec = libc::timespec {
+const POLL_INTERVAL: libc::timespec = libc::timespec {
     tv_sec: 1,
     tv_nsec: 0,
 };
@@ -34,18 +35,15 @@ pub enum Rewrite {
 }
 
 impl Guard {
-    /// Calls `take_off` once `file` is, or is about to be, no longer what `content` describes.
-    pub fn start(
-        file: Arc<File>,
-        content: Content,
-        take_off: impl FnOnce() + Send + 'static,
-    ) -> Result<Self> {
+    /// Calls `detach` once the file is, or is about to be, no longer what was opened.
+    pub fn start(opened: &Opened, detach: impl FnOnce() + Send + 'static) -> Result<Self> {
+        let (file, content) = (Arc::clone(&opened.file), opened.content);
         let guard = Self(Arc::default());
         let progress = Arc::downgrade(&guard.0);
         let (ready, is_ready) = mpsc::channel();
         let work = move || {
             let mut lease = Lease::new(&file);
-            while !lease.is_wanted_back() {
+            while !lease.is_broken() {
                 lease.take();
                 if Content::of(&file).is_ok_and(|now| now.was_written_since(content)) {
                     break;
@@ -55,40 +53,40 @@ impl Guard {
                     return;
                 }
             }
-            take_off();
+            detach();
             note(&progress, Rewrite::Underway);
             drop(ready);
-            let has_leases = lease.give_back();
-            if await_rest(&mut lease, has_leases, &progress) {
+            let has_leases = lease.release();
+            if await_writer(&mut lease, has_leases, &progress) {
                 note(&progress, Rewrite::Done);
             }
         };
         let thread = thread::Builder::new().name("guard".into()).spawn(work);
         thread.context("cannot start a thread")?;
-        // Either the file is guarded now, or `take_off` has run.
+        // Either the file is guarded now, or `detach` has run.
         let _ = is_ready.recv();
         Ok(guard)
     }
 
     pub fn rewrite(&self) -> Option<Rewrite> {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        *lock(&self.0)
     }
 }
 
 fn note(progress: &Weak<Progress>, rewrite: Rewrite) {
     if let Some(progress) = progress.upgrade() {
-        *progress.lock().unwrap_or_else(PoisonError::into_inner) = Some(rewrite);
+        *lock(&progress) = Some(rewrite);
     }
 }
 
 /// Waits until the writer has finished. Returns false if the guard was dropped first.
-fn await_rest(lease: &mut Lease, has_leases: bool, progress: &Weak<Progress>) -> bool {
+fn await_writer(lease: &mut Lease, has_leases: bool, progress: &Weak<Progress>) -> bool {
     let mut before = Content::of(lease.file).ok();
     while pause(progress) {
         let now = Content::of(lease.file).ok();
         // No lease is granted while anyone has the file open for writing.
         lease.take();
-        if (lease.give_back() || !has_leases) && now == before {
+        if (lease.release() || !has_leases) && now == before {
             return true;
         }
         before = now;
@@ -96,10 +94,10 @@ fn await_rest(lease: &mut Lease, has_leases: bool, progress: &Weak<Progress>) ->
     false
 }
 
-/// Waits for a second, or until a lease is wanted back. Returns whether the guard still exists.
+/// Waits for a second, or until a lease is broken. Returns whether the guard still exists.
 fn pause(progress: &Weak<Progress>) -> bool {
     // SAFETY: the call only reads the set and the time.
-    unsafe { libc::sigtimedwait(&lease_signal(), ptr::null_mut(), &BETWEEN_LOOKS) };
+    unsafe { libc::sigtimedwait(&lease_signal(), ptr::null_mut(), &POLL_INTERVAL) };
     progress.strong_count() > 0
 }
 
@@ -143,12 +141,12 @@ impl<'a> Lease<'a> {
         }
     }
 
-    fn is_wanted_back(&self) -> bool {
+    fn is_broken(&self) -> bool {
         self.held && self.control(libc::F_GETLEASE, 0) != libc::F_RDLCK
     }
 
     /// Returns whether it was held.
-    fn give_back(&mut self) -> bool {
+    fn release(&mut self) -> bool {
         if self.held {
             self.control(libc::F_SETLEASE, libc::F_UNLCK);
         }
@@ -163,6 +161,6 @@ impl<'a> Lease<'a> {
 
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
-        self.give_back();
+        self.release();
     }
 }

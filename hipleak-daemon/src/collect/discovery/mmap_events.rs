@@ -1,4 +1,4 @@
-//! The kernel's notices of new executable mappings, forks, execs and exits, through a dummy perf
+//! The kernel's events for new executable mappings, forks, execs and exits, through a dummy perf
 //! event on each CPU. They arrive within microseconds, where polling `/proc` would cost a core.
 
 use std::ffi::OsStr;
@@ -20,7 +20,7 @@ const PAGES_IN_ALL: usize = 512;
 
 /// Something that a process did. Pids are those of hipleak's namespace.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Notice {
+pub enum MmapEvent {
     /// It mapped code.
     Mapped(u32, Mapping),
     /// It forked.
@@ -34,14 +34,14 @@ pub enum Notice {
     Executed(u32),
     /// One of its threads exited.
     ThreadExited(u32),
-    /// This many notices did not fit.
+    /// This many events did not fit.
     Lost(u64),
 }
 
-/// The notices of all CPUs.
-pub struct Notices(Vec<Ring>);
+/// The events of all CPUs.
+pub struct MmapEvents(Vec<Ring>);
 
-impl Notices {
+impl MmapEvents {
     /// Subscribes to them.
     pub fn open() -> io::Result<Self> {
         let cpus = possible_cpus()?;
@@ -57,21 +57,21 @@ impl Notices {
         rings.collect::<io::Result<_>>().map(Self)
     }
 
-    pub(super) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+    pub(crate) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.0.iter().map(|ring| ring.event.as_fd())
     }
 
-    /// Takes the waiting notices. Those of different CPUs come in no order.
-    pub(super) fn take(&mut self) -> Vec<Notice> {
+    /// Takes the waiting events. Those of different CPUs come in no order.
+    pub(crate) fn take(&mut self) -> Vec<MmapEvent> {
         self.0
             .iter_mut()
             .flat_map(|ring| parse(&ring.take()))
             .collect()
     }
 
-    /// Whether a ring is too full for the next notice. The kernel reports a loss only along with
-    /// a later notice on the same CPU, which may be long in coming.
-    pub(super) fn may_have_lost(&self) -> bool {
+    /// Whether a ring is too full for the next event. The kernel reports a loss only along with
+    /// a later event on the same CPU, which may be long in coming.
+    pub(crate) fn may_have_lost(&self) -> bool {
         self.0
             .iter()
             .any(|ring| ring.size - ring.waiting().1 < PAGE)
@@ -84,20 +84,20 @@ fn possible_cpus() -> io::Result<usize> {
 }
 
 /// Reads perf records, as `perf_event_open(2)` lays them out.
-pub fn parse(mut records: &[u8]) -> Vec<Notice> {
-    let mut notices = Vec::new();
+pub fn parse(mut records: &[u8]) -> Vec<MmapEvent> {
+    let mut events = Vec::new();
     while let Some(size) = field(records, 6)
         .map(u16::from_ne_bytes)
         .filter(|&size| size >= 8)
         && let Some((record, rest)) = records.split_at_checked(size.into())
     {
-        notices.extend(parse_record(record));
+        events.extend(parse_record(record));
         records = rest;
     }
-    notices
+    events
 }
 
-fn parse_record(record: &[u8]) -> Option<Notice> {
+fn parse_record(record: &[u8]) -> Option<MmapEvent> {
     let word = |at| field(record, at).map(u32::from_ne_bytes);
     let long = |at| field(record, at).map(u64::from_ne_bytes);
     let flags = u32::from(u16::from_ne_bytes(field(record, 4)?));
@@ -114,17 +114,17 @@ fn parse_record(record: &[u8]) -> Option<Notice> {
                 inode: long(48).filter(|&inode| inode != 0)?,
                 path: PathBuf::from(OsStr::from_bytes(path)),
             };
-            Some(Notice::Mapped(pid?, mapping))
+            Some(MmapEvent::Mapped(pid?, mapping))
         }
-        perf::PERF_RECORD_FORK if pid != word(12) => Some(Notice::Forked {
+        perf::PERF_RECORD_FORK if pid != word(12) => Some(MmapEvent::Forked {
             parent: word(12)?,
             child: pid?,
         }),
         perf::PERF_RECORD_COMM if flags & perf::PERF_RECORD_MISC_COMM_EXEC != 0 => {
-            Some(Notice::Executed(pid?))
+            Some(MmapEvent::Executed(pid?))
         }
-        perf::PERF_RECORD_EXIT => Some(Notice::ThreadExited(pid?)),
-        perf::PERF_RECORD_LOST => Some(Notice::Lost(long(16)?)),
+        perf::PERF_RECORD_EXIT => Some(MmapEvent::ThreadExited(pid?)),
+        perf::PERF_RECORD_LOST => Some(MmapEvent::Lost(long(16)?)),
         _ => None,
     }
 }
@@ -145,22 +145,22 @@ unsafe impl Send for Ring {}
 
 impl Ring {
     fn open(cpu: i32, pages: usize) -> io::Result<Self> {
-        let mut wish = perf::perf_event_attr {
+        let mut attributes = perf::perf_event_attr {
             type_: perf::PERF_TYPE_SOFTWARE,
             size: perf::PERF_ATTR_SIZE_VER5,
             config: perf::PERF_COUNT_SW_DUMMY.into(),
             ..Default::default()
         };
-        wish.set_mmap(1);
-        wish.set_mmap2(1);
-        wish.set_comm(1);
-        wish.set_task(1);
-        wish.set_watermark(1);
-        wish.wakeup_watermark = 1;
-        // SAFETY: the call reads `wish`, which is at least as large as it says.
+        attributes.set_mmap(1);
+        attributes.set_mmap2(1);
+        attributes.set_comm(1);
+        attributes.set_task(1);
+        attributes.set_watermark(1);
+        attributes.wakeup_watermark = 1;
+        // SAFETY: the call reads `attributes`, which is at least as large as it says.
         let fd = unsafe {
             perf_event_open_sys::perf_event_open(
-                &raw mut wish,
+                &raw mut attributes,
                 -1,
                 cpu,
                 -1,
@@ -248,7 +248,7 @@ mod tests {
     }
 
     #[test]
-    fn only_news_of_visible_processes_is_kept() {
+    fn only_events_of_visible_processes_are_kept() {
         let mapping = |pid, inode| {
             [
                 pid, 8, 0x1000, 0, 0x2000, 0, 0x3000, 0, 254, 1, inode, 0, 0, 0, 5, 2,
@@ -280,14 +280,14 @@ mod tests {
             path: "/a b.so".into(),
         };
         let expected = [
-            Notice::Mapped(7, mapping),
-            Notice::Forked {
+            MmapEvent::Mapped(7, mapping),
+            MmapEvent::Forked {
                 parent: 7,
                 child: 9,
             },
-            Notice::Executed(9),
-            Notice::ThreadExited(7),
-            Notice::Lost(12),
+            MmapEvent::Executed(9),
+            MmapEvent::ThreadExited(7),
+            MmapEvent::Lost(12),
         ];
         assert_eq!(parse(&records.concat()), expected);
     }

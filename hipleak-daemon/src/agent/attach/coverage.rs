@@ -1,11 +1,12 @@
-//! What discovery tells the monitor.
+//! What the attach thread tells the agent.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
-use super::{Content, Probed};
-use crate::catalog::{Resource, Runtime};
-use crate::model::{Library, LibraryStatus, RuntimeInfo};
+use super::Probed;
+use crate::catalog::Runtime;
+use crate::collect::discovery::{Content, Facts};
+use crate::model::Library;
 
 /// What is probed, and who maps it.
 #[derive(Default)]
@@ -20,7 +21,7 @@ pub struct Coverage {
     pub users: BTreeMap<u32, User>,
     /// Attempts to inspect or attach to a library that failed.
     pub failures: u64,
-    /// Notices from the kernel that were lost.
+    /// Mmap events that were lost.
     pub lost_notices: u64,
 }
 
@@ -60,35 +61,4 @@ pub struct Mapped {
     pub late: bool,
     /// Whether the process was seen to map it, so that it can have made few calls unseen.
     pub witnessed: bool,
-}
-
-/// What is known of one library file.
-#[derive(Clone, Debug)]
-pub struct Facts {
-    /// What it is.
-    pub info: RuntimeInfo,
-    /// The file behind it, once it has been opened.
-    pub content: Option<Content>,
-    /// Whether it is probed.
-    pub status: LibraryStatus,
-    /// Why it is not.
-    pub reason: Option<String>,
-    /// Resources that cannot be counted, and why.
-    pub disabled: BTreeMap<Resource, String>,
-    /// The catalog's entry points that it does not export.
-    pub missing: Vec<&'static str>,
-}
-
-impl Facts {
-    pub(super) fn describe(&self, processes: u64) -> Library {
-        Library {
-            runtime: self.info.runtime,
-            version: self.info.version.clone(),
-            path: self.info.path.clone(),
-            status: self.status,
-            reason: self.reason.clone(),
-            processes,
-            disabled: self.disabled.clone(),
-        }
-    }
 }
