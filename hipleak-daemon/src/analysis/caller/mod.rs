@@ -1,12 +1,23 @@
 //! Picks the code to look at first, from the stacks of what a process still holds.
 
 mod path;
+mod role;
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Reverse;
 
+use self::path::Outline;
 pub(crate) use self::path::path;
-use crate::catalog::Runtime;
-use crate::model::{Caller, Layer, Process, Site, State};
+pub(crate) use self::role::{Role, is_python, roles};
+use crate::catalog::{Resource, Runtime};
+use crate::model::{Caller, Frame, Layer, Process, ResourceUse, Site, State};
+
+/// A site that has stopped adding is named only if it holds ten times what one that goes on does.
+const IDLE_DISCOUNT: f64 = 0.1;
+/// Any process brings a few pages in and keeps them, so a leak must stand out from those.
+const FEWEST_PAGES: u32 = 4;
+const SMALLEST_PART_OF_MEMORY: f64 = 0.2;
 
 /// When a site last made something that is still held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,27 +46,92 @@ pub(crate) fn weight(site: &Site) -> f64 {
     site.share.max(site.bytes_share.unwrap_or(0.0))
 }
 
+/// Whether it is the bytes of a resource that grow, so that its sites rank by them.
+pub(crate) fn ranks_by_bytes(used: &ResourceUse) -> bool {
+    (used.bytes_growth_per_second).is_some_and(|bytes| bytes > 0.0 || used.growth_per_second <= 0.0)
+}
+
+/// A site's share of the bytes, if those count and are known, else of the objects.
+pub(crate) fn share(site: &Site, by_bytes: bool) -> f64 {
+    site.bytes_share.filter(|_| by_bytes).unwrap_or(site.share)
+}
+
+/// Equal for stacks that are one call site, as they differ only in plumbing.
+pub(crate) fn identity(frames: &[Frame]) -> Vec<&Frame> {
+    Outline::of(frames).identity().collect()
+}
+
 /// The one site to name for a process that grows. The diagnosis must have been made.
 ///
 /// Where the program keeps handles, the call that made those is the one to fix.
 pub(crate) fn of(process: &Process) -> Option<Caller> {
     let layer = process.diagnosis.as_ref().map(|found| found.layer);
-    let growing = (process.resources.iter()).filter(|used| used.state != State::Stable);
-    let used = growing.min_by_key(|used| {
+    let fatal = process.death.as_ref().and_then(|death| death.resource);
+    let mut growing: Vec<_> = (process.resources.iter())
+        .filter(|used| used.state != State::Stable || Some(used.resource) == fatal)
+        .collect();
+    growing.sort_by_key(|used| {
         let in_hsa = used.resource.runtime() == Runtime::Hsa;
         (
-            Reverse(used.state),
+            Reverse((Some(used.resource) == fatal, used.state)),
             in_hsa == (layer == Some(Layer::Application)),
         )
-    })?;
-    let site = (used.sites.iter())
-        .filter(|site| activity(site, process) != Activity::StartupPool)
-        .max_by(|a, b| weight(a).total_cmp(&weight(b)))?;
-    Some(Caller {
-        resource: Some(used.resource),
-        share: weight(site),
-        by_bytes: weight(site) > site.share,
+    });
+    let of_objects = |used: &&ResourceUse| {
+        let by_bytes = ranks_by_bytes(used);
+        let site = leading(&used.sites, by_bytes, process)?;
+        Some(describe(site, Some(used.resource), by_bytes))
+    };
+    let of_memory = || Some(describe(of_memory(process)?, None, true));
+    match layer {
+        Some(Layer::Heap) => of_memory(),
+        _ => growing.iter().find_map(of_objects).or_else(of_memory),
+    }
+}
+
+/// The site that the growth of a process's own memory can be put down to.
+fn of_memory(process: &Process) -> Option<&Site> {
+    let site = leading(&process.footprint.memory.as_ref()?.sites, true, process)?;
+    (site.samples >= FEWEST_PAGES && share(site, true) >= SMALLEST_PART_OF_MEMORY).then_some(site)
+}
+
+fn leading<'a>(sites: &'a [Site], by_bytes: bool, process: &Process) -> Option<&'a Site> {
+    let scored = sites
+        .iter()
+        .filter_map(|site| match activity(site, process) {
+            Activity::Adding => Some((site, share(site, by_bytes))),
+            Activity::Idle => Some((site, share(site, by_bytes) * IDLE_DISCOUNT)),
+            Activity::StartupPool => None,
+        });
+    scored
+        .max_by(|a, b| a.1.total_cmp(&b.1))
+        .map(|(site, _)| site)
+}
+
+fn describe(site: &Site, resource: Option<Resource>, by_bytes: bool) -> Caller {
+    let acquire = site
+        .frames
+        .first()
+        .and_then(|frame| frame.function.as_deref());
+    let note = match resource {
+        None => Some("This code brought the pages in. What keeps them may be elsewhere."),
+        Some(_) if acquire.is_some_and(|call| call.contains("Retain")) => Some(
+            "No release matches this retain. If one is meant to, the reference that the object was made with is the one left.",
+        ),
+        Some(resource)
+            if resource.has_bytes() && site.frames.iter().any(role::is_caching_allocator) =>
+        {
+            Some(
+                "An allocator caches this memory, so these are the calls that made its cache grow. What keeps the memory in use may be elsewhere.",
+            )
+        }
+        Some(_) => None,
+    };
+    Caller {
+        resource,
+        share: share(site, by_bytes),
+        by_bytes: by_bytes && site.bytes_share.is_some(),
         path: path(site),
-        note: None,
-    })
+        note: note.map(str::to_owned),
+    }
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use hipleak_common::{Object, Sample};
 pub use summary::Summary;
 
-use self::reservoir::{Entry, Origin, Reservoir};
+use self::reservoir::{Entry, Origin, Reference, Reservoir};
 use crate::catalog::Resource;
 use crate::model::Frame;
 
@@ -64,11 +64,28 @@ impl<S> Ledger<S> {
     }
 
     /// Enters a sampled object.
+    ///
+    /// A sample of no weight is news of one that is here already, with the caller's stack pointer
+    /// for a size: a retain if it has a stack, else a release that leaves other references.
     pub fn acquired(&mut self, sample: Sample, stack: Option<S>) {
         if stack.is_some() {
             self.make_room_for_stack();
             self.waiting.push_back(Ticket { sample });
         }
+        let origin = stack.map_or(Origin::Unknown, |stack| Origin::Waiting(Box::new(stack)));
+        let at = sample.at;
+        if sample.weight > 0 {
+            return self.insert(sample, Reference { at, sp: 0, origin });
+        }
+        let sp = sample.size;
+        match (self.entry(sample.object), origin) {
+            (None, _) => {}
+            (Some(entry), Origin::Unknown) => entry.release_one(sp),
+            (Some(entry), origin) => entry.references.push(Reference { at, sp, origin }),
+        }
+    }
+
+    fn insert(&mut self, sample: Sample, first: Reference<S>) {
         let capacity = (ENTRIES_IN_ALL / (self.reservoirs.len() + 1))
             .clamp(SMALLEST_RESERVOIR, LARGEST_RESERVOIR);
         let reservoir = self
@@ -79,14 +96,13 @@ impl<S> Ledger<S> {
         if reservoir.entries.len() >= capacity {
             reservoir.thin(&mut self.random);
         }
-        let origin = stack.map_or(Origin::Unknown, |stack| Origin::Waiting(Box::new(stack)));
         reservoir.entries.insert(
             sample.object.handle,
             Entry {
                 at: sample.at,
                 size: sample.size,
                 weight: sample.weight.into(),
-                origin,
+                references: vec![first],
             },
         );
     }
@@ -109,8 +125,8 @@ impl<S> Ledger<S> {
             }
             self.waiting.pop_front();
             if let Some(stack) = self
-                .entry(ticket)
-                .and_then(|entry| entry.origin.take_stack(Origin::Unwinding))
+                .origin(ticket)
+                .and_then(|origin| origin.take_stack(Origin::Unwinding))
             {
                 return Some((ticket, stack));
             }
@@ -120,8 +136,8 @@ impl<S> Ledger<S> {
 
     /// Notes where a survivor was made; `None` if its stack could not be unwound.
     pub fn unwound(&mut self, ticket: Ticket, frames: Option<Arc<[Frame]>>) {
-        if let Some(entry) = self.entry(ticket) {
-            entry.origin = frames.map_or(Origin::Unknown, Origin::Known);
+        if let Some(origin) = self.origin(ticket) {
+            *origin = frames.map_or(Origin::Unknown, Origin::Known);
         }
     }
 
@@ -153,21 +169,22 @@ impl<S> Ledger<S> {
         if self.waiting.len() >= MOST_WAITING
             && let Some(oldest) = self.waiting.pop_front()
             && self
-                .entry(oldest)
-                .and_then(|entry| entry.origin.take_stack(Origin::Unknown))
+                .origin(oldest)
+                .and_then(|origin| origin.take_stack(Origin::Unknown))
                 .is_some()
         {
             self.dropped_stacks += 1;
         }
     }
 
-    fn entry(&mut self, Ticket { sample }: Ticket) -> Option<&mut Entry<S>> {
-        let entry = self
-            .reservoirs
-            .get_mut(&key(sample.object))?
-            .entries
-            .get_mut(&sample.object.handle)?;
-        (entry.at == sample.at).then_some(entry)
+    fn entry(&mut self, object: Object) -> Option<&mut Entry<S>> {
+        let reservoir = self.reservoirs.get_mut(&key(object))?;
+        reservoir.entries.get_mut(&object.handle)
+    }
+
+    fn origin(&mut self, Ticket { sample }: Ticket) -> Option<&mut Origin<S>> {
+        let mut references = self.entry(sample.object)?.references.iter_mut();
+        Some(&mut references.find(|taken| taken.at == sample.at)?.origin)
     }
 }
 

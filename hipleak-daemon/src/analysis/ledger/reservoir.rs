@@ -25,10 +25,14 @@ impl<S> Origin<S> {
             }
         }
     }
+}
 
-    pub fn is_pending(&self) -> bool {
-        matches!(self, Self::Waiting(_) | Self::Unwinding)
-    }
+/// One reference to an object: the one that it was made with, or a retain.
+pub struct Reference<S> {
+    pub at: u64,
+    /// The stack pointer of the function that retained it; zero for the first.
+    pub sp: u64,
+    pub origin: Origin<S>,
 }
 
 pub struct Entry<S> {
@@ -36,12 +40,30 @@ pub struct Entry<S> {
     pub size: u64,
     /// How many objects it stands for.
     pub weight: f64,
-    pub origin: Origin<S>,
+    /// Those that no release has matched, oldest first. Never empty.
+    pub references: Vec<Reference<S>>,
 }
 
 impl<S> Entry<S> {
     pub fn bytes(&self) -> f64 {
         self.weight * self.size as f64
+    }
+
+    /// Where the oldest reference that is left was taken.
+    pub fn origin(&self) -> &Origin<S> {
+        &self.references[0].origin
+    }
+
+    /// A release matches a retain by the same function, or else the oldest reference.
+    pub fn release_one(&mut self, sp: u64) {
+        if self.references.len() > 1 {
+            let same_function = self.references.iter().rposition(|taken| taken.sp == sp);
+            self.references.remove(same_function.unwrap_or(0));
+        }
+    }
+
+    fn is_pending(&self) -> bool {
+        matches!(self.origin(), Origin::Waiting(_) | Origin::Unwinding)
     }
 }
 
@@ -87,8 +109,7 @@ impl<S> Reservoir<S> {
         );
         // Young objects go last: most will be released soon, and would take the weight with them.
         let rank = |entry: &Entry<S>| {
-            f64::from(entry.origin.is_pending())
-                + (entry.weight / objects).max(entry.bytes() / bytes)
+            f64::from(entry.is_pending()) + (entry.weight / objects).max(entry.bytes() / bytes)
         };
         let mut ranked: Vec<_> = self
             .entries

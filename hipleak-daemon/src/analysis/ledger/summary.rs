@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::reservoir::{Entry, Origin, Reservoir};
 use super::seconds;
+use crate::analysis::caller::{self, weight};
 use crate::catalog::Resource;
 use crate::model::{AgeBucket, Frame, Site};
 
@@ -47,14 +48,14 @@ impl Summary {
             reservoir
                 .entries
                 .values()
-                .filter(|entry| matches!(entry.origin, Origin::Known(_)))
+                .filter(|entry| matches!(entry.origin(), Origin::Known(_)))
         };
         let (all_objects, all_bytes) = settled().fold((0.0, 0.0), |sum, entry| {
             (sum.0 + entry.weight, sum.1 + entry.bytes())
         });
         let mut by_stack: HashMap<*const [Frame], Site> = HashMap::new();
         for entry in settled() {
-            let Origin::Known(frames) = &entry.origin else {
+            let Origin::Known(frames) = entry.origin() else {
                 continue;
             };
             let site = Site {
@@ -70,18 +71,19 @@ impl Summary {
                 .and_modify(|known| merge(known, &site))
                 .or_insert(site);
         }
-        // Equal stacks nearly always share their memory, so few are left to compare in full.
-        let mut by_frames: HashMap<Arc<[Frame]>, Site> = HashMap::new();
-        for site in by_stack.into_values() {
-            by_frames
-                .entry(Arc::clone(&site.frames))
-                .and_modify(|known| merge(known, &site))
-                .or_insert(site);
+        // The largest of the stacks that make one site stands for them all.
+        let mut stacks: Vec<_> = by_stack.into_values().collect();
+        stacks.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
+        let mut by_identity: HashMap<Vec<&Frame>, Site> = HashMap::new();
+        for stack in &stacks {
+            by_identity
+                .entry(caller::identity(&stack.frames))
+                .and_modify(|known| merge(known, stack))
+                .or_insert_with(|| stack.clone());
         }
-        let mut sites: Vec<_> = by_frames.into_values().collect();
+        let mut sites: Vec<_> = by_identity.into_values().collect();
         // A few large buffers matter as much as many small ones, so both kinds make the cut.
-        let importance = |site: &Site| site.share.max(site.bytes_share.unwrap_or(0.0));
-        sites.sort_by(|a, b| importance(b).total_cmp(&importance(a)));
+        sites.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
         sites.truncate(MOST_SITES);
         sites.sort_by(|a, b| {
             b.share

@@ -280,3 +280,34 @@ fn under_loss_reuse_and_sampling_at_once_only_live_objects_are_blamed() {
     // Each round with a loss forfeits its own samples, and those of the round before it stay.
     assert!((0.7..0.8).contains(&blamed), "{blamed}");
 }
+
+#[test]
+fn the_reference_that_no_release_matches_is_blamed() {
+    // Each step is a retain by a site or else a release, and the stack pointer of its caller.
+    let blamed = |steps: &[(Option<&'static str>, u64)]| {
+        let mut world = World::new(0);
+        world.acquire("make", 1);
+        for &(site, size) in steps {
+            world.now += MILLISECOND;
+            let sample = Sample {
+                object: world.object(1),
+                at: world.now,
+                size,
+                weight: 0,
+                pid: 1,
+            };
+            world.ledger.acquired(sample, site);
+        }
+        let summary = world.review().unwrap();
+        assert!((summary.objects - 1.0).abs() < 1e-9);
+        summary.sites[0].frames[0].function.clone().unwrap()
+    };
+    let (extra, pair) = (
+        [(Some("wrap"), 8), (None, 16)],
+        [(Some("use"), 4), (None, 4)],
+    );
+    assert_eq!(blamed(&extra), "wrap");
+    assert_eq!(blamed(&pair), "make");
+    assert_eq!(blamed(&[extra[0], pair[0], pair[1], extra[1]]), "wrap");
+    assert_eq!(blamed(&[(None, 16)]), "make");
+}

@@ -3,7 +3,6 @@
 use std::{
     fs::File,
     io,
-    os::unix::fs::MetadataExt,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -24,8 +23,8 @@ const MAX_STRAYS: usize = 16;
 pub struct FileId {
     device: u64,
     inode: u64,
-    size: u64,
-    changed: (i64, i64),
+    size: i64,
+    changed: (i64, u64),
 }
 
 pub struct Space {
@@ -219,12 +218,13 @@ impl Module {
 
 impl FileId {
     fn of(file: &File) -> io::Result<Self> {
-        let metadata = file.metadata()?;
+        // Not `metadata`: some FUSE file systems never answer its `statx`.
+        let stat = rustix::fs::fstat(file)?;
         Ok(Self {
-            device: metadata.dev(),
-            inode: metadata.ino(),
-            size: metadata.size(),
-            changed: (metadata.ctime(), metadata.ctime_nsec()),
+            device: stat.st_dev,
+            inode: stat.st_ino,
+            size: stat.st_size,
+            changed: (stat.st_ctime, stat.st_ctime_nsec),
         })
     }
 }

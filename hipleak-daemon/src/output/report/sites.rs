@@ -1,7 +1,7 @@
 //! Makes call sites readable.
 
 use super::document::{Block, Span, fact, prose};
-use crate::analysis::caller::{self, Activity};
+use crate::analysis::caller::{self, Activity, Role};
 pub(super) use crate::analysis::caller::{path, weight};
 use crate::catalog::Resource;
 use crate::model::{Frame, Process, ResourceUse, Site};
@@ -17,13 +17,15 @@ const FUNCTION_COLUMN: usize = 36;
 
 /// The sites that are worth reading, largest first.
 pub fn largest(used: &ResourceUse) -> Vec<&Site> {
-    let mut sites: Vec<_> = used.sites.iter().collect();
-    sites.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
-    let large = sites
-        .iter()
-        .filter(|site| weight(site) >= SMALLEST_SHARE)
-        .count();
-    sites.truncate(large.clamp(1, MOST_SITES));
+    largest_of(&used.sites, caller::ranks_by_bytes(used))
+}
+
+fn largest_of(sites: &[Site], by_bytes: bool) -> Vec<&Site> {
+    let mut sites: Vec<_> = sites.iter().collect();
+    sites.sort_by(|a, b| caller::share(b, by_bytes).total_cmp(&caller::share(a, by_bytes)));
+    let mut ranks = 0..;
+    sites.retain(|site| ranks.next() == Some(0) || weight(site) >= SMALLEST_SHARE);
+    sites.truncate(MOST_SITES);
     sites
 }
 
@@ -87,24 +89,41 @@ pub fn culprit(process: &Process) -> Option<(String, String)> {
     Some((share, caller.path.clone()))
 }
 
-/// One line a frame, innermost first. Unnamed neighbours in one module share theirs.
+/// One line a frame, innermost first. Unnamed neighbours in one module share theirs, and so do
+/// the interpreter's own frames where the Python frames follow.
 fn stack(frames: &[Frame]) -> Vec<String> {
-    let unnamed_together =
-        |a: &Frame, b: &Frame| a.function.is_none() && b.function.is_none() && a.module == b.module;
-    let runs = frames
-        .chunk_by(unnamed_together)
-        .flat_map(|run| run.chunks(4));
-    let lines: Vec<_> = runs
-        .map(|run| {
-            let function = match (&run[0].function, run.len()) {
+    let has_python = frames.iter().any(caller::is_python);
+    let roles = caller::roles(frames).into_iter();
+    let interprets = roles.map(|role| has_python && role == Role::Interpreter);
+    let frames: Vec<_> = frames.iter().zip(interprets).collect();
+    let is_bare = |frame: &Frame| frame.function.is_none() && frame.file.is_none();
+    let runs = frames.chunk_by(|&(a, a_interprets), &(b, b_interprets)| {
+        a_interprets == b_interprets
+            && (a_interprets || (is_bare(a) && is_bare(b) && a.module == b.module))
+    });
+    let mut lines = Vec::new();
+    for run in runs {
+        if let (first, true) = run[0] {
+            lines.push(("(interpreter)".to_owned(), first.module.clone()));
+            continue;
+        }
+        lines.extend(run.chunks(4).map(|run| {
+            let first = run[0].0;
+            let function = match (&first.function, run.len()) {
                 (Some(name), _) => columns::clip(&text::printable(name), LONGEST_FUNCTION),
                 (None, 1) => "(unnamed)".to_owned(),
                 (None, count) => format!("({count} unnamed)"),
             };
-            let offsets: Vec<_> = run.iter().map(offset).collect();
-            (function, format!("{}{}", run[0].module, offsets.join(" ")))
-        })
-        .collect();
+            let offsets: Vec<_> = run.iter().map(|(frame, _)| offset(frame)).collect();
+            let binary = format!("{}{}", first.module, offsets.join(" "));
+            let place = match source(first) {
+                Some(source) if caller::is_python(first) => source,
+                Some(source) => format!("{binary}  {source}"),
+                None => binary,
+            };
+            (function, place)
+        }));
+    }
     let widths = lines.iter().map(|(function, _)| columns::width(function));
     let column = widths.filter(|&width| width <= FUNCTION_COLUMN).max();
     let line = |(function, place): &(String, String)| {
@@ -116,4 +135,9 @@ fn stack(frames: &[Frame]) -> Vec<String> {
 
 fn offset(frame: &Frame) -> String {
     (frame.offset).map_or_else(String::new, |offset| format!("+{offset:#x}"))
+}
+
+fn source(frame: &Frame) -> Option<String> {
+    let file = frame.file.as_ref()?;
+    Some((frame.line).map_or_else(|| file.clone(), |line| format!("{file}:{line}")))
 }
