@@ -1,6 +1,7 @@
 //! The commands.
 
 pub mod backtest;
+mod check;
 mod descriptors;
 mod doctor;
 mod logger;
@@ -28,6 +29,7 @@ enum Command {
     Serve(Box<serve::Args>),
     Status(status::Args),
     Report(report::Args),
+    Check(check::Args),
     Run(run::Args),
     /// Replays a recording, or Prometheus's series, and says what hipleak would have called
     Backtest(backtest::Args),
@@ -59,6 +61,7 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::run(&args),
         Command::Status(args) => status::run(&args),
         Command::Report(args) => report::run(&args),
+        Command::Check(args) => Ok(check::run(&args)),
         Command::Run(args) => run::run(&args),
         Command::Backtest(args) => backtest::run(&args),
         Command::Doctor(args) => doctor::run(&args),

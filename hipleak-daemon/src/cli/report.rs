@@ -1,22 +1,27 @@
 //! `hipleak report`.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 
 use super::status::{list, print};
 use crate::model::{Process, Snapshot};
 use crate::output::{self, report::Format};
-use crate::server::socket;
-use crate::store::{self, Unusable};
+use crate::server::{Name, lookup, socket};
+use crate::store::{self, Stored, Unusable};
 
 /// Prints the evidence about one process, live or ended
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The process, by the id that `hipleak status` and the metrics give
-    pid: u32,
+    /// A pid, unit, pod, NAMESPACE/POD[/CONTAINER], container, job/ID or program
+    #[arg(required_unless_present = "list")]
+    name: Option<Name>,
+
+    /// List the reports, live and stored, of NAME or of all
+    #[arg(long, env = "HIPLEAK_LIST", value_parser = clap::builder::FalseyValueParser::new())]
+    list: bool,
 
     /// The form of the report
     #[arg(
@@ -33,61 +38,81 @@ pub struct Args {
     state_dir: PathBuf,
 }
 
-/// Finds the process's evidence, and prints it.
+/// Finds the evidence, and prints it.
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let process = find(&args.state_dir, args.pid)?;
-    print(&output::report::render(&process, args.format))
+    let dir = &args.state_dir;
+    match &args.name {
+        Some(name) if !args.list => print(&output::report::render(&find(dir, name)?, args.format)),
+        name => print(&listing(dir, name.as_ref(), args.format)?),
+    }
 }
 
-/// The live process if the daemon has it, else the newest stored report of that pid.
-fn find(dir: &Path, pid: u32) -> anyhow::Result<Process> {
-    let asked = socket::fetch(dir, Some(pid)).map(|mut snapshot| snapshot.processes.pop());
-    if let Ok(Some(live)) = asked {
-        return Ok(live);
+fn listing(dir: &Path, name: Option<&Name>, format: Format) -> anyhow::Result<String> {
+    let stored = read_stored(dir, None)?;
+    for (path, problem) in &stored.unusable {
+        log::warn!("{} {problem}", path.display());
     }
-    if let Some(stored) = newest_stored(dir, pid)? {
-        return Ok(stored);
+    let live = match socket::fetch(dir, None) {
+        Ok(snapshot) => snapshot.processes,
+        Err(error) if stored.reports.is_empty() => bail!("no report is stored, and {error}"),
+        Err(error) => {
+            log::warn!("only stored reports are listed: {error}");
+            Vec::new()
+        }
+    };
+    let entries = lookup::entries(name, live, stored.reports);
+    Ok(match format {
+        Format::Json => output::list::json(&entries),
+        _ => output::list::table(&entries),
+    })
+}
+
+fn find(dir: &Path, name: &Name) -> anyhow::Result<Process> {
+    let asked = socket::fetch_named(dir, name).map(|snapshot| snapshot.processes);
+    let live = asked.as_ref().cloned().unwrap_or_default();
+    let pid = name.pid().map(|(pid, _)| pid);
+    let mut stored = match read_stored(dir, pid) {
+        Err(error) if live.is_empty() => return Err(error),
+        stored => stored.unwrap_or_default(),
+    };
+    if pid.is_some() && stored.reports.is_empty() && !live.iter().any(|live| Some(live.pid) == pid)
+    {
+        if let Some((path, problem)) = stored.unusable.pop() {
+            bail!("{} {problem}", path.display());
+        }
+        // No process has had this number, so it may be a job's.
+        stored.reports = read_stored(dir, None)?.reports;
     }
+    if let Some(process) = lookup::report(name, live, stored) {
+        return Ok(process);
+    }
+    let subject = pid.map_or_else(|| format!("`{name}`"), |_| format!("process {name}"));
     let stored = list(&store::stored_pids(dir))
         .map_or_else(String::new, |pids| format!(" Stored reports: {pids}."));
     match asked.and_then(|_| socket::fetch(dir, None)) {
-        Ok(snapshot) => bail!("{}{stored}", not_traced(pid, &snapshot)),
+        Ok(snapshot) => bail!("{subject} {}{stored}", not_traced(&snapshot)),
         Err(error @ socket::Error::Denied(_)) => Err(error.into()),
-        Err(error) => bail!("process {pid} has no stored report, and {error}.{stored}"),
+        Err(error) => bail!("{subject} has no stored report, and {error}.{stored}"),
     }
 }
 
-fn newest_stored(dir: &Path, pid: u32) -> anyhow::Result<Option<Process>> {
-    let denied = || anyhow!(socket::Error::Denied(dir.to_owned()));
-    let mut stored = match store::stored_reports(dir, Some(pid)) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => return Err(denied()),
-        outcome => outcome.with_context(|| format!("cannot read the folder {}", dir.display()))?,
-    };
-    let Some(mut process) = stored.reports.pop() else {
-        return match stored.unusable.pop() {
-            None => Ok(None),
-            Some((_, Unusable::Unreadable(e))) if e.kind() == ErrorKind::PermissionDenied => {
-                Err(denied())
-            }
-            Some((path, problem)) => bail!("{} {problem}", path.display()),
-        };
-    };
-    if process.ended.is_none() {
-        let seen = output::time(process.observed_at);
-        let label = format!(
-            "This is a stored report. The process was last seen at {seen}, and may have ended since."
-        );
-        process.notes.insert(0, label);
+fn read_stored(dir: &Path, pid: Option<u32>) -> anyhow::Result<Stored> {
+    let is_denied = |error: &io::Error| error.kind() == ErrorKind::PermissionDenied;
+    let is_closed =
+        |(_, problem): &(_, _)| matches!(problem, Unusable::Unreadable(e) if is_denied(e));
+    match store::stored_reports(dir, pid) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Stored::default()),
+        Err(error) if !is_denied(&error) => {
+            Err(error).with_context(|| format!("cannot read the folder {}", dir.display()))
+        }
+        Ok(stored) if !stored.reports.is_empty() || !stored.unusable.iter().any(is_closed) => {
+            Ok(stored)
+        }
+        _ => Err(socket::Error::Denied(dir.to_owned()).into()),
     }
-    let skipped = stored.unusable.iter();
-    process.blind_spots.extend(skipped.map(|(path, problem)| {
-        format!("Another report of this pid, {}, {problem}.", path.display())
-    }));
-    Ok(Some(process))
 }
 
-fn not_traced(pid: u32, snapshot: &Snapshot) -> String {
+fn not_traced(snapshot: &Snapshot) -> String {
     let pids: Vec<_> = snapshot.processes.iter().map(|live| live.pid).collect();
     let traced = list(&pids).unwrap_or_else(|| "none".to_owned());
     let crowded = match snapshot.daemon.unexported_processes {
@@ -95,8 +120,8 @@ fn not_traced(pid: u32, snapshot: &Snapshot) -> String {
         more => format!(" {more} more did not fit --max-processes."),
     };
     format!(
-        "process {pid} is not traced and has no stored report. One is stored only for a process \
-         that was growing, leaking or OOM-killed. Traced now: {traced}.{crowded}"
+        "is not traced and has no stored report. One is stored only for a process that grew, leaked or \
+         died. `hipleak report --list` has the names. Traced now: {traced}.{crowded}"
     )
 }
 
@@ -123,6 +148,10 @@ mod tests {
         });
     }
 
+    fn find(dir: &Path, name: impl std::fmt::Display) -> anyhow::Result<Process> {
+        super::find(dir, &name.to_string().parse().unwrap())
+    }
+
     fn refusal(dir: &Path, pid: u32) -> String {
         format!("{:#}", find(dir, pid).unwrap_err())
     }
@@ -134,7 +163,9 @@ mod tests {
         keep(dir, 48211, 1000.0, true);
         keep(dir, 7, 1000.0, true);
         with_daemon(dir, None, || {
-            assert_eq!(find(dir, 48211).unwrap(), fixtures::leaker());
+            let live = find(dir, 48211).unwrap();
+            assert_eq!(live.resources, fixtures::leaker().resources);
+            assert!(live.notes[1].contains("hipleak report 48211@1"));
             assert!(find(dir, 7).unwrap().notes.is_empty());
             let known = "Traced now: 48211, 50112, 1873. Stored reports: 7, 48211.";
             assert!(refusal(dir, 9).ends_with(known), "{}", refusal(dir, 9));
@@ -148,6 +179,26 @@ mod tests {
         keep(dir.path(), 7, 999.0, true);
         let label = &find(dir.path(), 7).unwrap().notes[0];
         assert!(label.contains("last seen at 2026-09-21 14:13:20 UTC"));
+    }
+
+    #[test]
+    fn the_live_and_the_ended_are_listed_and_found_by_name() {
+        let dir = tempfile::tempdir().unwrap();
+        let dir = dir.path();
+        let mut dead = fixtures::dead();
+        dead.workload.hpc_job = "900_2".into();
+        Store::open(dir, None).keep_report(dead);
+        keep(dir, 48211, 1000.0, true);
+        with_daemon(dir, None, || {
+            let pids = ["vllm.service", "900", "88231", "llama-server"]
+                .map(|name| find(dir, name).unwrap().pid);
+            assert_eq!(pids, [60110, 60110, 50112, 1873]);
+            assert!(find(dir, "vlm").unwrap_err().to_string().contains("--list"));
+            fixtures::assert_golden("list.txt", &listing(dir, None, Format::Markdown).unwrap());
+        });
+        let json = listing(dir, Some(&"vllm".parse().unwrap()), Format::Json).unwrap();
+        let json: serde_json::Value = serde_json::from_str(&json).unwrap();
+        assert_eq!((&json[0]["verdict"], json.get(1)), (&"died".into(), None));
     }
 
     #[test]

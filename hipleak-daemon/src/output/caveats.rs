@@ -22,6 +22,7 @@ pub enum Topic {
     Fault,
     Advisory,
     Paused,
+    Stale,
     Note,
 }
 
@@ -32,6 +33,7 @@ impl Topic {
             Self::Fault => "fault",
             Self::Advisory => "advisory",
             Self::Paused => "paused",
+            Self::Stale => "stale",
             Self::Note => "note",
         }
     }
@@ -49,6 +51,7 @@ pub fn list(snapshot: &Snapshot, audience: Audience) -> BTreeSet<(Topic, String)
                 .map(|words| (Topic::Note, words)),
         )
         .chain(faults)
+        .chain(collectors(daemon))
         .chain(advisories(&snapshot.processes))
         .chain(pauses(&snapshot.processes))
         .collect()
@@ -95,6 +98,19 @@ fn unprobed(library: &Library, audience: Audience) -> String {
         (Audience::Operator, None) => library.path.clone(),
     };
     format!("{name}, used by {users}, {fate}. {detail}")
+}
+
+fn collectors(daemon: &Daemon) -> impl Iterator<Item = (Topic, String)> {
+    let failing = (daemon.collectors.iter()).filter(|(_, work)| !work.success && work.failures > 0);
+    failing.map(|(name, work)| {
+        let times = counted(work.failures, "time");
+        (
+            Topic::Stale,
+            format!(
+                "The collector `{name}` has failed or hung {times}, so its figures may be old."
+            ),
+        )
+    })
 }
 
 /// What costs detail, and hides no leak.

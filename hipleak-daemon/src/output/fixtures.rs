@@ -284,6 +284,115 @@ pub fn troubled_host() -> Snapshot {
     }
 }
 
+/// A PyTorch server that fills its GPU too fast for the slow verdict, as its forerunners did.
+pub fn critical() -> Process {
+    let python = |function: &str, file: &str, line| Frame {
+        function: Some(function.into()),
+        module: Frame::PYTHON.into(),
+        file: Some(file.into()),
+        line: Some(line),
+        ..Frame::default()
+    };
+    let native = site(
+        1.0,
+        0.4,
+        &[
+            ("libcuda.so.1", "cuMemAlloc_v2"),
+            ("libcudart.so.13", ""),
+            ("libcudart.so.13", ""),
+            ("libcudart.so.13", "cudaMalloc"),
+        ],
+    );
+    let from = |share, function, line| {
+        let own = [
+            python(function, "/app/server.py", line),
+            python("<module>", "/app/server.py", 301),
+        ];
+        let frames = native.frames.iter().cloned().chain(own).collect();
+        Site {
+            share,
+            bytes_share: Some(share),
+            frames,
+            ..native.clone()
+        }
+    };
+    let memory = ResourceUse {
+        reason: "A warm-up could still explain this.".into(),
+        sites: vec![from(0.71, "handle", 212), from(0.29, "tokenize", 88)],
+        ..resource(Resource::CudaDeviceMemory, State::Stable, 38_000, 51.0)
+    };
+    let mut process = process(61002, "vllm", vec![memory]);
+    process.workload.unit = "vllm.service".into();
+    process.runtimes = vec![runtime(Runtime::Cuda, "13.0")];
+    process.footprint.vram = Some(gauge(76 << 30, 1.07e8));
+    process.footprint.memory = Some(gauge(9 << 30, 2e6));
+    process.headroom = [(Limit::Vram, 3_424_000_000), (Limit::HostMemory, 14 << 30)].into();
+    process.forecasts = [(Limit::Vram, 32.0), (Limit::HostMemory, 7560.0)]
+        .map(|(limit, seconds)| Forecast {
+            limit,
+            seconds,
+            headroom: process.headroom[&limit],
+        })
+        .into();
+    Process {
+        critical: Some(Limit::Vram),
+        caller: Some(Caller {
+            resource: Some(Resource::CudaDeviceMemory),
+            share: 0.71,
+            by_bytes: true,
+            path: "server.py:212 in handle → cuMemAlloc_v2".into(),
+            note: Some("These are the calls that made PyTorch's cache grow".into()),
+        }),
+        earlier_deaths: 2,
+        machine: Machine {
+            hostname: "gpu7".into(),
+            kernel: "6.12.0".into(),
+            driver: "NVIDIA 580.65".into(),
+            gpus: vec!["NVIDIA H100".into()],
+        },
+        ..process
+    }
+}
+
+/// The forerunner of [`critical`].
+pub fn dead() -> Process {
+    Process {
+        pid: 60110,
+        ended: Some(Ending {
+            at: NOW,
+            oom_killed: false,
+        }),
+        death: Some(Death {
+            limit: Some(Limit::Vram),
+            resource: Some(Resource::CudaDeviceMemory),
+            reason: "It exited with status 1 after a steady rise.".into(),
+        }),
+        earlier_deaths: 1,
+        failed_allocations: 3,
+        ..critical()
+    }
+}
+
+/// The troubled host, with a crash loop and a collector that hangs.
+pub fn urgent_host() -> Snapshot {
+    let (mut host, dead) = (troubled_host(), dead());
+    host.processes.insert(0, critical());
+    host.daemon.deaths.push(WorkloadDeaths {
+        comm: dead.comm,
+        workload: dead.workload,
+        count: 2,
+        pid: dead.pid,
+        ended_at: NOW - 700.0,
+        death: dead.death.unwrap(),
+    });
+    let hung = Collector {
+        failures: 3,
+        ..Collector::default()
+    };
+    host.daemon.collectors.insert("footprint".into(), hung);
+    host
+}
+
 /// The troubled host with [`HOSTILE`] in every string, and figures at their extremes.
 pub fn hostile_host() -> Snapshot {
     fn poison(value: &mut serde_json::Value) {
@@ -294,12 +403,15 @@ pub fn hostile_host() -> Snapshot {
             serde_json::Value::Object(fields) => fields
                 .iter_mut()
                 .filter(|(key, _)| !NAMES.contains(&key.as_str()))
-                .filter(|(key, _)| !["status", "leaking"].contains(&key.as_str()))
+                .filter(|(key, _)| !["status", "leaking", "critical"].contains(&key.as_str()))
                 .for_each(|(_, field)| poison(field)),
             _ => {}
         }
     }
-    let mut json = serde_json::to_value(troubled_host()).unwrap();
+    let mut host = urgent_host();
+    host.processes.rotate_left(1);
+    host.processes.push(dead());
+    let mut json = serde_json::to_value(host).unwrap();
     poison(&mut json);
     let mut snapshot: Snapshot = serde_json::from_value(json).unwrap();
     let mut extreme = resource(

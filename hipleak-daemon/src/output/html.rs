@@ -2,8 +2,7 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::words;
-use crate::model::State;
+use super::{Severity, words};
 use crate::text;
 
 /// A sentence, with what it has between backticks as code.
@@ -15,8 +14,8 @@ pub fn prose(sentence: &str) -> Markup {
     }
 }
 
-pub fn badge(state: State) -> Markup {
-    html! { span.badge.(state.name()) { (state.name()) } }
+pub fn badge(severity: Severity) -> Markup {
+    html! { span.badge.(severity.name()) { (severity.name()) } }
 }
 
 /// A whole page. Its policy lets it load and run nothing, whatever its body may hold.

@@ -5,14 +5,17 @@ pub(crate) mod columns;
 #[cfg(test)]
 pub(crate) mod fixtures;
 mod html;
+pub(crate) mod list;
 pub mod metrics;
 mod overview;
 pub mod page;
 mod plot;
 pub mod report;
+mod severity;
 pub mod status;
-mod words;
+pub(crate) mod words;
 
+pub(crate) use severity::Severity;
 pub use words::{time, workload_name};
 
 /// The version of hipleak.

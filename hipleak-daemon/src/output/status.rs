@@ -2,9 +2,8 @@
 
 use super::caveats::{self, Audience, Topic};
 use super::report::sites;
-use super::words::{self, Measure};
-use super::{columns, overview, plot, workload_name};
-use crate::model::{Process, ResourceUse, Snapshot, State};
+use super::{Severity, columns, overview, plot, words, workload_name};
+use crate::model::{Process, Snapshot};
 use crate::text;
 
 const WIDTH: usize = 100;
@@ -20,7 +19,8 @@ const HEADINGS: [&str; 8] = [
 ];
 const WORKLOAD: usize = 1;
 const RIGHT_ALIGNED: [usize; 4] = [0, 3, 5, 7];
-const COLOURED: [usize; 2] = [4, 6];
+const TREND: usize = 4;
+const COLOURED: [usize; 2] = [TREND, 6];
 /// The workload gives up room first, but not beyond this.
 const NARROWEST_WORKLOAD: usize = 18;
 /// Beyond this many, the processes that need a look get no footnote each.
@@ -31,10 +31,13 @@ type Style = &'static str;
 const BOLD: Style = "1";
 const FAINT: Style = "2";
 const RED: Style = "1;31";
+const ALARM: Style = "1;37;41";
 const GREEN: Style = "32";
 const YELLOW: Style = "33";
 
-type Row = ([String; 8], State);
+type Row = ([String; 8], Severity);
+/// A label, its style, and the words that stand beside it.
+type Labelled = (String, Style, String);
 
 /// The traced processes, worst first, with footnotes. No line is wider than 100 columns.
 pub fn render(snapshot: &Snapshot, colour: bool) -> String {
@@ -45,53 +48,73 @@ pub fn render(snapshot: &Snapshot, colour: bool) -> String {
             text.to_owned()
         }
     };
-    let processes = &snapshot.processes;
+    let (processes, idle) = overview::listed(&snapshot.processes);
     let shown: Vec<_> = (processes.iter())
-        .map(|process| (process, overview::shown(process, processes.len())))
+        .map(|&process| (process, overview::rows(process, processes.len())))
         .collect();
 
     let (headline, time) = (overview::headline(snapshot), words::time(snapshot.taken_at));
     let headline = columns::wrap(&format!("{headline} ({time})"), WIDTH);
     let mut lines: Vec<_> = headline.iter().map(|line| paint(BOLD, line)).collect();
-    lines.push(String::new());
-    if processes.is_empty() {
+    let urgent = overview::urgent(snapshot)
+        .into_iter()
+        .take(MOST_FINDINGS)
+        .map(|notice| {
+            let words = format!("{} {} {}.", notice.pid, notice.name, notice.words);
+            (notice.label.to_uppercase(), ALARM, words)
+        });
+    lines.extend(paragraph(urgent.collect(), &paint));
+    if snapshot.processes.is_empty() {
+        lines.push(String::new());
         lines.extend(columns::wrap(
             &text::printable(overview::why_empty(snapshot)),
             WIDTH,
         ));
-    } else {
+    } else if !shown.is_empty() {
+        lines.push(String::new());
         let rows = shown.iter().flat_map(|(process, uses)| rows(process, uses));
         lines.extend(table(&rows.collect::<Vec<_>>(), &paint));
-        let legend = overview::legend(shown.iter().flat_map(|(_, uses)| uses).copied());
+        let legend = overview::legend(shown.iter().flat_map(|(_, uses)| uses));
         lines.extend(legend.iter().map(|line| paint(FAINT, line)));
     }
 
-    let hidden = shown.iter().map(|(p, uses)| p.resources.len() - uses.len());
-    let footnotes = footnotes(snapshot, hidden.sum());
-    if !footnotes.is_empty() {
-        lines.push(String::new());
-    }
-    for (label, style, words) in footnotes {
-        let mut margin = paint(style, &format!("{label:<9}"));
+    let resources = processes.iter().map(|process| process.resources.len());
+    let listed = shown
+        .iter()
+        .flat_map(|(_, rows)| rows)
+        .filter(|row| row.used.is_some());
+    lines.extend(paragraph(
+        footnotes(snapshot, resources.sum::<usize>() - listed.count(), idle),
+        &paint,
+    ));
+    lines.join("\n") + "\n"
+}
+
+/// Words beside their labels, after an empty line. Nothing, where there are none.
+fn paragraph(items: Vec<Labelled>, paint: &impl Fn(Style, &str) -> String) -> Vec<String> {
+    let mut lines = vec![String::new(); items.len().min(1)];
+    for (label, style, words) in items {
+        let mut margin = paint(style, &label) + &columns::padding(&label, 9);
         for line in columns::wrap(&text::printable(words), WIDTH - 9) {
             lines.push(margin + &line);
             margin = " ".repeat(9);
         }
     }
-    lines.join("\n") + "\n"
+    lines
 }
 
-fn style_of(state: State) -> Style {
-    match state {
-        State::Stable => GREEN,
-        State::Growing => YELLOW,
-        State::Leaking => RED,
+fn style_of(severity: Severity) -> Style {
+    match severity {
+        Severity::Stable => GREEN,
+        Severity::Growing => YELLOW,
+        Severity::Leaking => RED,
+        Severity::Critical | Severity::Died => ALARM,
     }
 }
 
 /// The rows of one process. Each has the pid, so that `grep` finds them all.
-fn rows(process: &Process, uses: &[&ResourceUse]) -> Vec<Row> {
-    let row = |[resource, outstanding, trend, rate]: [String; 4], state: State| {
+fn rows(process: &Process, uses: &[overview::Row]) -> Vec<Row> {
+    let row = |[resource, outstanding, trend, rate]: [String; 4], state: Severity| {
         let (pid, name) = (process.pid.to_string(), state.name().to_owned());
         let cells = [
             pid,
@@ -106,22 +129,29 @@ fn rows(process: &Process, uses: &[&ResourceUse]) -> Vec<Row> {
         (cells, state)
     };
     let mut rows: Vec<_> = (uses.iter())
-        .map(|used| {
-            let measure = Measure::telling(used);
-            let trend = plot::sparkline(measure.history, used.state, 8);
-            let resource = used.resource.to_string();
+        .map(|shown| {
+            let measure = shown.measure;
+            let trend = plot::sparkline(measure.history, shown.state(), 8);
             row(
-                [resource, measure.outstanding(), trend, measure.rate()],
-                used.state,
+                [
+                    shown.name.to_owned(),
+                    measure.outstanding(),
+                    trend,
+                    measure.rate(),
+                ],
+                shown.severity,
             )
         })
         .collect();
     if rows.is_empty() {
-        rows.push(row(["-", "-", "", ""].map(String::from), process.state));
+        rows.push(row(
+            ["-", "-", "", ""].map(String::from),
+            Severity::of(process),
+        ));
     }
     let ([_, workload, .., left], _) = &mut rows[0];
     *workload = workload_name(&process.comm, &process.workload);
-    if let Some(next) = process.forecasts.first() {
+    if let Some(next) = words::next_limit(process) {
         *left = text::duration(next.seconds);
     }
     rows
@@ -134,7 +164,15 @@ fn table(rows: &[Row], paint: &impl Fn(Style, &str) -> String) -> Vec<String> {
             let mut cell = columns::clip(cell, widths[column]);
             let padding = columns::padding(&cell, widths[column]);
             if let Some(style) = style.filter(|_| COLOURED.contains(&column)) {
-                cell = paint(style, &cell);
+                // Blocks on a background would read upside down.
+                cell = paint(
+                    if (column, style) == (TREND, ALARM) {
+                        RED
+                    } else {
+                        style
+                    },
+                    &cell,
+                );
             }
             if RIGHT_ALIGNED.contains(&column) {
                 padding + &cell
@@ -172,36 +210,38 @@ fn layout(rows: &[Row]) -> ([usize; 8], usize) {
     (widths, gap)
 }
 
-/// Each footnote's label, the label's style, and its words.
-fn footnotes(snapshot: &Snapshot, hidden: usize) -> Vec<(String, Style, String)> {
+fn footnotes(snapshot: &Snapshot, hidden: usize, idle: Option<String>) -> Vec<Labelled> {
     let findings = snapshot.processes.iter().filter_map(|process| {
         let words = finding(process)?;
         Some((process.pid.to_string(), BOLD, words))
     });
-    let ended = snapshot.daemon.casualties.iter().map(|lost| {
-        let name = workload_name(&lost.comm, &lost.workload);
-        let fate = overview::fate(lost, snapshot.taken_at);
+    let ended = overview::ended(snapshot);
+    let ends = ended.iter().map(|end| {
         (
-            "ended".to_owned(),
+            end.label.to_owned(),
             RED,
-            format!("{} {name}: {fate}.", lost.pid),
+            format!("{} {}: {}.", end.pid, end.name, end.words),
         )
     });
     let caveats = caveats::list(snapshot, Audience::Operator);
     let caveats = caveats.into_iter().map(|(topic, words)| {
         let style = match topic {
             Topic::Blind | Topic::Fault => RED,
-            Topic::Advisory | Topic::Paused => YELLOW,
+            Topic::Advisory | Topic::Paused | Topic::Stale => YELLOW,
             Topic::Note => FAINT,
         };
         (topic.name().to_owned(), style, words)
     });
-    let mut footnotes: Vec<_> =
-        (findings.take(MOST_FINDINGS).chain(ended).chain(caveats)).collect();
+    let mut footnotes: Vec<_> = (findings.take(MOST_FINDINGS).chain(ends).chain(caveats)).collect();
 
-    let worst = snapshot.processes.iter().find(|p| p.state != State::Stable);
+    footnotes.extend(idle.map(|words| ("idle".to_owned(), FAINT, words)));
+
+    let worst = snapshot
+        .processes
+        .iter()
+        .find(|p| Severity::of(p) > Severity::Stable);
     let pid = worst.map_or_else(|| "PID".to_owned(), |process| process.pid.to_string());
-    if hidden > 0 || worst.is_some() || !snapshot.daemon.casualties.is_empty() {
+    if hidden > 0 || worst.is_some() || !ended.is_empty() {
         let rest = match hidden {
             0 => String::new(),
             _ => ", and the stable resources left out here".to_owned(),
@@ -216,12 +256,19 @@ fn footnotes(snapshot: &Snapshot, hidden: usize) -> Vec<(String, Style, String)>
 fn finding(process: &Process) -> Option<String> {
     let layer =
         (process.diagnosis.as_ref()).map(|found| format!("Layer: {}.", words::layer(found.layer)));
-    let limit = process.forecasts.first().map(|next| {
-        let (limit, left) = (words::limit(next.limit), text::duration(next.seconds));
-        format!("Runs out of {limit} in {left}.")
-    });
+    let limit = process
+        .forecasts
+        .first()
+        .filter(|_| process.critical.is_none())
+        .map(|next| {
+            let (limit, left) = (words::limit(next.limit), text::duration(next.seconds));
+            format!("Runs out of {limit} in {left}.")
+        });
     let caller = sites::culprit(process).map(|(share, path)| format!("{share} from {path}."));
-    let sentences: Vec<_> = [layer, limit, caller].into_iter().flatten().collect();
+    let sentences: Vec<_> = [layer, limit, caller, words::earlier_deaths(process)]
+        .into_iter()
+        .flatten()
+        .collect();
     (!sentences.is_empty()).then(|| sentences.join(" "))
 }
 
@@ -233,6 +280,11 @@ mod tests {
     #[test]
     fn table_matches_its_golden_file() {
         fixtures::assert_golden("status.txt", &render(&fixtures::troubled_host(), false));
+    }
+
+    #[test]
+    fn an_urgent_table_matches_its_golden_file() {
+        fixtures::assert_golden("urgent.txt", &render(&fixtures::urgent_host(), false));
     }
 
     #[test]
@@ -250,13 +302,26 @@ mod tests {
 
     #[test]
     fn colour_changes_nothing_else() {
-        let snapshot = fixtures::troubled_host();
+        let snapshot = fixtures::urgent_host();
         let mut coloured = render(&snapshot, true);
         assert!(coloured.contains("\x1b[1;31mleaking\x1b[0m"));
-        for style in [BOLD, FAINT, RED, GREEN, YELLOW, "0"] {
+        for style in [BOLD, FAINT, RED, ALARM, GREEN, YELLOW, "0"] {
             coloured = coloured.replace(&format!("\x1b[{style}m"), "");
         }
         assert_eq!(coloured, render(&snapshot, false));
+    }
+
+    #[test]
+    fn workers_that_never_call_a_runtime_share_one_line() {
+        let mut snapshot = fixtures::troubled_host();
+        let worker = Process {
+            comm: "pt_data_worker".into(),
+            ..Process::default()
+        };
+        snapshot.processes.extend(vec![worker; 16]);
+        let table = render(&snapshot, false);
+        assert_eq!(table.matches("pt_data_worker").count(), 1);
+        assert!(table.contains("16 processes with no GPU object counted"));
     }
 
     #[test]

@@ -2,8 +2,11 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use crate::catalog::Runtime;
-use crate::model::{Accuracy, Fault, Gauge, Layer, Limit, Point, ResourceUse, Workload};
+use crate::catalog::{Resource, Runtime};
+use crate::model::{
+    Accuracy, Death, Fault, Forecast, Gauge, Layer, Limit, Point, Process, ResourceUse, State,
+    Workload,
+};
 use crate::text;
 
 /// One name for a process: its own, and the most telling one of what started it.
@@ -14,13 +17,14 @@ pub fn workload_name(comm: &str, workload: &Workload) -> String {
         pod,
         namespace,
         hpc_job,
-        ..
+        hpc_user,
     } = workload;
     text::printable(if !pod.is_empty() {
         let slash = if namespace.is_empty() { "" } else { "/" };
         format!("{comm} ({namespace}{slash}{pod})")
     } else if !hpc_job.is_empty() {
-        format!("{comm} (job {hpc_job})")
+        let of = if hpc_user.is_empty() { "" } else { " of " };
+        format!("{comm} (job {hpc_job}{of}{hpc_user})")
     } else if !container.is_empty() {
         format!("{comm} ({container})")
     } else if unit.is_empty() {
@@ -63,16 +67,6 @@ impl<'a> Measure<'a> {
         })
     }
 
-    pub fn gauge(gauge: &'a Gauge, unit: fn(f64) -> String) -> Self {
-        Self {
-            level: gauge.value,
-            growth: gauge.growth_per_second,
-            history: &gauge.history,
-            unit,
-            accuracy: Accuracy::Exact,
-        }
-    }
-
     /// The one to show where there is room for one: bytes, unless only the objects have news.
     pub fn telling(used: &'a ResourceUse) -> Self {
         let objects = Self::objects(used);
@@ -97,6 +91,61 @@ impl<'a> Measure<'a> {
         match self.rate() {
             rate if rate.is_empty() => self.outstanding(),
             rate => format!("{} ({rate})", self.outstanding()),
+        }
+    }
+}
+
+/// A part of a process's footprint.
+#[derive(Clone, Copy)]
+pub struct Part<'a> {
+    pub name: &'static str,
+    pub title: &'static str,
+    pub gauge: &'a Gauge,
+    unit: fn(f64) -> String,
+}
+
+impl<'a> Part<'a> {
+    /// The parts that are known.
+    pub fn all(process: &'a Process) -> impl Iterator<Item = Self> {
+        let limits = [
+            Limit::HostMemory,
+            Limit::Vram,
+            Limit::Gtt,
+            Limit::Descriptors,
+            Limit::Mappings,
+        ];
+        limits
+            .into_iter()
+            .filter_map(|limit| Self::against(limit, process))
+    }
+
+    /// The part that counts against a limit.
+    pub fn against(limit: Limit, process: &'a Process) -> Option<Self> {
+        let footprint = &process.footprint;
+        let (name, title, gauge) = match limit {
+            Limit::CgroupMemory | Limit::HostMemory => {
+                ("memory", "Anonymous memory and swap", &footprint.memory)
+            }
+            Limit::Vram => ("VRAM", "VRAM", &footprint.vram),
+            Limit::Gtt => ("GTT", "GTT", &footprint.gtt),
+            Limit::Descriptors => ("descriptors", "Descriptors", &footprint.descriptors),
+            Limit::Mappings => ("mappings", "Mappings", &footprint.mappings),
+        };
+        Some(Self {
+            name,
+            title,
+            gauge: gauge.as_ref()?,
+            unit: unit_of(limit),
+        })
+    }
+
+    pub fn measure(self) -> Measure<'a> {
+        Measure {
+            level: self.gauge.value,
+            growth: self.gauge.growth_per_second,
+            history: &self.gauge.history,
+            unit: self.unit,
+            accuracy: Accuracy::Exact,
         }
     }
 }
@@ -135,7 +184,7 @@ pub fn layer(layer: Layer) -> &'static str {
         Layer::Application => "application",
         Layer::Runtime => "runtime",
         Layer::BelowRuntime => "below the runtime",
-        Layer::Heap => "heap (not a GPU leak)",
+        Layer::Heap => "heap (ordinary memory)",
     }
 }
 
@@ -148,6 +197,72 @@ pub fn limit(limit: Limit) -> &'static str {
         Limit::Descriptors => "descriptors",
         Limit::Mappings => "mappings",
     }
+}
+
+fn unit_of(limit: Limit) -> fn(f64) -> String {
+    match limit {
+        Limit::Descriptors | Limit::Mappings => text::count,
+        _ => text::bytes,
+    }
+}
+
+/// What is left under a limit, in its unit.
+pub fn headroom(limit: Limit, left: u64) -> String {
+    unit_of(limit)(left as f64)
+}
+
+/// The forecast to show where there is room for one: the critical limit's, else the nearest.
+pub fn next_limit(process: &Process) -> Option<&Forecast> {
+    (process.forecasts.iter()).find(|next| process.critical.is_none_or(|limit| limit == next.limit))
+}
+
+/// `runs out of VRAM in 32 s (3.2 GiB to go)`, if the process is critical.
+pub fn exhaustion(process: &Process) -> Option<String> {
+    let name = limit(process.critical?);
+    Some(match next_limit(process) {
+        _ if process.ended.is_some() => format!("was about to run out of {name}"),
+        None => format!("is about to run out of {name}"),
+        Some(next) => {
+            let (left, room) = (
+                text::duration(next.seconds),
+                headroom(next.limit, next.headroom),
+            );
+            format!("runs out of {name} in {left} ({room} to go)")
+        }
+    })
+}
+
+/// `ran out of VRAM`.
+pub fn cause_of_death(death: &Death) -> String {
+    match death.limit {
+        Some(Limit::Vram) => "ran out of GPU memory (VRAM)".to_owned(),
+        Some(reached) => format!("ran out of {}", limit(reached)),
+        None => "died after a steady rise".to_owned(),
+    }
+}
+
+/// The crash loop that a process is part of, as a sentence.
+pub fn earlier_deaths(process: &Process) -> Option<String> {
+    match process.earlier_deaths {
+        0 => None,
+        1 => Some("The process before it died of growth.".to_owned()),
+        count => Some(format!("The {count} processes before it died of growth.")),
+    }
+}
+
+/// What the verdict is about, in a word or two: the limit, else the worst resource. May be empty.
+pub fn subject(process: &Process) -> String {
+    let death = process.death.as_ref();
+    let reached = death.map_or(process.critical, |death| death.limit);
+    let worst = (process.resources.iter()).find(|used| used.state != State::Stable);
+    let resource = death
+        .and_then(|death| death.resource)
+        .or(worst.map(|used| used.resource));
+    reached
+        .map(limit)
+        .or(resource.map(Resource::name))
+        .unwrap_or_default()
+        .to_owned()
 }
 
 /// `2 page faults, 1 reset`, or nothing.
@@ -227,6 +342,10 @@ mod tests {
         );
         assert_eq!(name_with(|w| w.container = "chat".into()), "vllm (chat)");
         assert_eq!(name_with(|w| w.hpc_job = "77".into()), "vllm (job 77)");
+        assert_eq!(
+            name_with(|w| w.hpc_user = "ann".into()),
+            "vllm (job 77 of ann)"
+        );
         assert_eq!(name_with(|w| w.pod = "chat-0".into()), "vllm (chat-0)");
         assert_eq!(name_with(|w| w.namespace = "ml".into()), "vllm (ml/chat-0)");
     }

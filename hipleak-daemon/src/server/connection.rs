@@ -122,9 +122,8 @@ impl Handler {
                 "The web configuration is unusable: hipleak's log says why.\n",
             );
         };
-        let path = request.uri().path();
         // Health checks carry no secrets, and learn nothing about any process.
-        if path != routes::HEALTH {
+        if request.uri().path() != routes::HEALTH {
             let credentials = request.headers().get(AUTHORIZATION);
             if !self.passwords.allows(&config.users, credentials).await {
                 let mut response = routes::text(
@@ -137,6 +136,6 @@ impl Handler {
                 return response;
             }
         }
-        self.routes.answer(request.method(), path)
+        self.routes.answer(request.method(), request.uri()).await
     }
 }

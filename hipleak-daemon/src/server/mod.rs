@@ -1,4 +1,4 @@
-//! The HTTP port, with `/metrics`, `/health` and a summary page, and the Unix [`socket`].
+//! The HTTP port, with `/metrics`, `/health`, a summary page and optionally the reports, and the Unix [`socket`].
 //!
 //! A connection carries one request. That costs a TLS handshake a scrape, and in return no client
 //! outlives a change of the web configuration, and every connection has a fixed time to live.
@@ -7,8 +7,11 @@ mod config;
 mod connection;
 mod limit;
 mod listen;
+pub(crate) mod lookup;
+mod name;
 mod passwords;
 mod reload;
+mod reports;
 mod routes;
 pub mod socket;
 #[cfg(test)]
@@ -21,12 +24,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use listen::parse_listen_address;
+pub(crate) use name::Name;
+pub(crate) use reports::parse_external_url;
 use tokio::net::TcpListener;
 
 use self::connection::{Handler, Timeouts};
 use self::limit::Connections;
 use self::passwords::Checker;
 use self::reload::LiveConfig;
+use self::reports::Reports;
 use self::routes::Routes;
 use crate::model::Snapshot;
 
@@ -34,7 +40,7 @@ use crate::model::Snapshot;
 pub type Latest = tokio::sync::watch::Receiver<Arc<Snapshot>>;
 
 /// How long `/health` waits for a new snapshot: the longest `--interval`, and 20 s more.
-const STALE_AFTER: Duration = Duration::from_secs(50);
+pub(crate) const STALE_AFTER: Duration = Duration::from_secs(50);
 
 /// A bound port that is ready to serve.
 #[derive(Debug)]
@@ -44,6 +50,7 @@ pub struct Server {
     config: LiveConfig,
     timeouts: Timeouts,
     stale_after: Duration,
+    reports: Option<Reports>,
 }
 
 impl Server {
@@ -58,7 +65,19 @@ impl Server {
             config,
             timeouts: Timeouts::default(),
             stale_after: STALE_AFTER,
+            reports: None,
         })
+    }
+
+    /// Serves the reports too, and with them stacks and paths.
+    pub(crate) fn serve_reports(&mut self, state_dir: &Path, external_url: Option<String>) {
+        if !self.config.has_file() {
+            log::warn!(
+                "--web.reports shows call stacks and paths to whoever reaches {}. Set a password with --web.config.file",
+                self.url
+            );
+        }
+        self.reports = Some(Reports::new(state_dir.to_owned(), external_url));
     }
 
     /// Where it listens, such as `http://127.0.0.1:10477`.
@@ -73,7 +92,7 @@ impl Server {
             Err(error) => return log::error!("cannot serve {}: {error}", self.url),
         };
         let handler = Arc::new(Handler {
-            routes: Routes::new(latest, self.stale_after),
+            routes: Routes::new(latest, self.stale_after, self.reports),
             config: self.config,
             passwords: Checker::default(),
             timeouts: self.timeouts,

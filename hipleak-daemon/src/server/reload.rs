@@ -50,6 +50,10 @@ impl LiveConfig {
         Ok((Self(Some(Arc::new(Mutex::new(source)))), tls))
     }
 
+    pub fn has_file(&self) -> bool {
+        self.0.is_some()
+    }
+
     /// What the files say now; `None` while they are unusable, when nobody may be served.
     pub async fn current(&self) -> Option<Arc<Config>> {
         let Some(source) = &self.0 else {

@@ -26,6 +26,14 @@ pub struct Args {
     )]
     pub web_config: Option<PathBuf>,
 
+    /// Serve each report on that port too, and put its caller and address in a metric. Reports show stacks and paths
+    #[arg(long = "web.reports", env = "HIPLEAK_WEB_REPORTS", value_parser = clap::builder::BoolishValueParser::new())]
+    pub web_reports: bool,
+
+    /// The address at which people reach that port, for the links to reports
+    #[arg(long = "web.external-url", env = "HIPLEAK_WEB_EXTERNAL_URL", value_name = "URL", value_parser = server::parse_external_url)]
+    pub external_url: Option<String>,
+
     /// How often to read the counts and judge them
     #[arg(long, env = "HIPLEAK_INTERVAL", value_name = "DURATION", default_value = "5s", value_parser = parse_interval)]
     pub interval: Duration,

@@ -33,7 +33,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     descriptors::raise_limit();
     use_one_arena();
     let group = args.group.as_deref().map(store::group_id).transpose()?;
-    let server = Server::bind(args.listen_address, args.web_config.as_deref())?;
+    let mut server = Server::bind(args.listen_address, args.web_config.as_deref())?;
+    if args.web_reports {
+        server.serve_reports(&args.state_dir, args.external_url.clone());
+    }
     let host = args.tracing.host();
     let options = args.options();
     let is_blind = !options.discovery.discover && options.discovery.libraries.is_empty();

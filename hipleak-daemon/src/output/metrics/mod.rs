@@ -1,11 +1,13 @@
 //! The Prometheus metrics. `docs/metrics.md` describes each.
 
 mod daemon;
+mod links;
 mod process;
 mod series;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use links::{Link, links};
 use series::Labels;
 
 use crate::model::{Snapshot, Workload};

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::document::{Block, Line, Span, code, fact, heading, prose};
+use super::findings::{self, state, suspects};
 use super::sites;
-use crate::model::{AgeBucket, Forecast, Gauge, Limit, Process, ResourceUse, State};
-use crate::output::words::{self, Measure, sentence};
+use crate::model::{AgeBucket, Machine, Process, ResourceUse, State};
+use crate::output::words::{self, Measure, Part, sentence};
 use crate::output::{VERSION, workload_name};
 use crate::text;
 
@@ -15,7 +16,7 @@ pub fn of(process: &Process) -> Vec<Block<'_>> {
         code(workload_name(&process.comm, &process.workload)),
         prose(format!(", pid {}", process.pid)),
     ];
-    let mut blocks = vec![Block::Title(title), Block::List(findings(process))];
+    let mut blocks = vec![Block::Title(title), Block::List(findings::of(process))];
     blocks.extend(resources(process));
     for used in suspects(process) {
         blocks.extend(evidence(used, process));
@@ -23,6 +24,7 @@ pub fn of(process: &Process) -> Vec<Block<'_>> {
     blocks.extend(footprint(process));
     for (title, items) in [
         ("Who holds the objects", holders(process)),
+        ("Machine", machine(&process.machine)),
         ("Versions", versions(process)),
         ("Known leaks", advisories(process)),
         ("What hipleak could not see", blind_spots(process)),
@@ -40,81 +42,6 @@ pub fn of(process: &Process) -> Vec<Block<'_>> {
     blocks
 }
 
-/// The resources that grow.
-fn suspects(process: &Process) -> impl Iterator<Item = &ResourceUse> {
-    (process.resources.iter()).filter(|used| used.state != State::Stable)
-}
-
-fn findings(process: &Process) -> Vec<Line> {
-    let worst = suspects(process).filter(|used| used.state == process.state);
-    let worst: Vec<_> = worst.map(|used| format!("`{}`", used.resource)).collect();
-    let verdict = match suspects(process).next() {
-        Some(first) => format!(" {}. {}", worst.join(", "), sentence(&first.reason)),
-        None if process.resources.is_empty() => ". No GPU object was counted.".to_owned(),
-        None => ". No count of GPU objects or bytes keeps rising.".to_owned(),
-    };
-    let mut facts = vec![vec![
-        Span::Label("Verdict"),
-        Span::State(process.state),
-        prose(verdict),
-    ]];
-    if let Some(found) = &process.diagnosis {
-        let (layer, reason) = (words::layer(found.layer), sentence(&found.reason));
-        facts.push(fact("Layer", format!("{layer}. {reason}")));
-    }
-    if let Some((share, path)) = sites::culprit(process) {
-        facts.push(vec![
-            Span::Label("Caller"),
-            prose(format!("{share} from ")),
-            code(path),
-        ]);
-    }
-    let label = match process.ended {
-        None => "Time left",
-        Some(_) => "Last forecast",
-    };
-    facts.extend(
-        process
-            .forecasts
-            .iter()
-            .map(|next| fact(label, forecast(next))),
-    );
-    facts.push(fact("Process", life(process)));
-    if let Some(seen) = words::faults(&process.faults) {
-        let words = format!("{seen} in the kernel log. A fault can end a process without a leak.");
-        facts.push(fact("GPU faults", words));
-    }
-    facts.extend(
-        process
-            .notes
-            .iter()
-            .map(|note| fact("Note", sentence(note))),
-    );
-    facts
-}
-
-fn forecast(forecast: &Forecast) -> String {
-    let headroom = match forecast.limit {
-        Limit::Descriptors | Limit::Mappings => text::count(forecast.headroom as f64),
-        _ => text::bytes(forecast.headroom as f64),
-    };
-    let (left, limit) = (
-        text::duration(forecast.seconds),
-        words::limit(forecast.limit),
-    );
-    format!("{left} until it runs out of {limit} ({headroom} to go).")
-}
-
-fn life(process: &Process) -> String {
-    let (what, at) = match process.ended {
-        None => ("last seen running", process.observed_at),
-        Some(end) if end.oom_killed => ("killed by the kernel for lack of memory", end.at),
-        Some(end) => ("ended", end.at),
-    };
-    let age = text::duration((at - process.started_at).max(0.0));
-    format!("{what} at {}, {age} after its start.", words::time(at))
-}
-
 fn resources(process: &Process) -> Vec<Block<'_>> {
     let Some(first) = process.resources.first() else {
         return Vec::new();
@@ -122,7 +49,7 @@ fn resources(process: &Process) -> Vec<Block<'_>> {
     let row = |used: &ResourceUse| {
         vec![
             code(used.resource.name()),
-            Span::State(used.state),
+            Span::State(state(used, process).into()),
             prose(Measure::objects(used).outstanding()),
             prose(Measure::bytes(used).map_or_else(String::new, Measure::outstanding)),
             prose(Measure::telling(used).rate()),
@@ -154,16 +81,18 @@ fn resources(process: &Process) -> Vec<Block<'_>> {
 }
 
 fn evidence<'a>(used: &'a ResourceUse, process: &Process) -> Vec<Block<'a>> {
+    let state = state(used, process);
     let title = vec![
         code(used.resource.name()),
-        prose(" is "),
-        Span::State(used.state),
+        prose(process.ended.map_or(" is ", |_| " was ")),
+        Span::State(state.into()),
     ];
     let (objects, bytes) = (Measure::objects(used), Measure::bytes(used));
-    let mut facts = vec![
-        fact("Why", sentence(&used.reason)),
-        fact("Objects", objects.level_and_rate()),
-    ];
+    let why = findings::reason(used, process).map(|reason| fact("Why", reason));
+    let mut facts: Vec<_> = why
+        .into_iter()
+        .chain([fact("Objects", objects.level_and_rate())])
+        .collect();
     facts.extend(bytes.map(|bytes| fact("Size", bytes.level_and_rate())));
     facts.extend(used.memory_per_object.map(|each| {
         let words = format!("the process grows by {} for each", text::bytes(each));
@@ -173,14 +102,14 @@ fn evidence<'a>(used: &'a ResourceUse, process: &Process) -> Vec<Block<'a>> {
         facts.push(fact("Ages", ages(&used.ages)));
     }
     let mut blocks = vec![Block::Heading(title), Block::List(facts)];
-    blocks.push(plot("Outstanding", Measure::telling(used), used.state));
+    blocks.push(plot("Outstanding", Measure::telling(used), state));
     blocks.extend(sites::blocks(used, process));
     blocks
 }
 
 /// Where nothing grows, the largest call site of each resource gets one line.
 fn holders(process: &Process) -> Vec<Line> {
-    let holding = |used: &&ResourceUse| process.state == State::Stable && used.outstanding > 0;
+    let holding = |used: &&ResourceUse| suspects(process).next().is_none() && used.outstanding > 0;
     let line = |used: &ResourceUse| {
         let site = *sites::largest(used).first()?;
         let share = prose(format!(": {} from ", sites::percent(sites::weight(site))));
@@ -230,37 +159,52 @@ fn ages(buckets: &[AgeBucket]) -> String {
 }
 
 fn footprint(process: &Process) -> Vec<Block<'_>> {
-    fn known<'a>(
-        name: &'static str,
-        gauge: Option<&'a Gauge>,
-        unit: fn(f64) -> String,
-    ) -> Option<(&'static str, Measure<'a>)> {
-        Some((name, Measure::gauge(gauge?, unit)))
-    }
-    let footprint = &process.footprint;
-    let gauges = [
-        known(
-            "Anonymous memory and swap",
-            footprint.memory.as_ref(),
-            text::bytes,
-        ),
-        known("VRAM", footprint.vram.as_ref(), text::bytes),
-        known("GTT", footprint.gtt.as_ref(), text::bytes),
-        known("Descriptors", footprint.descriptors.as_ref(), text::count),
-        known("Mappings", footprint.mappings.as_ref(), text::count),
-    ];
-    let gauges = || gauges.into_iter().flatten();
-    let facts: Vec<_> = gauges()
-        .map(|(name, gauge)| fact(name, gauge.level_and_rate()))
+    let mut facts: Vec<_> = Part::all(process)
+        .map(|part| fact(part.title, part.measure().level_and_rate()))
         .collect();
+    let left: Vec<_> = (process.headroom.iter())
+        .map(|(&limit, &left)| {
+            format!(
+                "{} of {}",
+                words::headroom(limit, left),
+                words::limit(limit)
+            )
+        })
+        .collect();
+    facts.extend((!left.is_empty()).then(|| fact("Headroom", left.join(", "))));
     if facts.is_empty() {
         return Vec::new();
     }
-    let rising = gauges().filter(|(_, gauge)| gauge.growth > 0.0);
-    let plots = rising.map(|(name, gauge)| plot(name, gauge, State::Growing));
-    [heading("Footprint"), Block::List(facts)]
-        .into_iter()
-        .chain(plots)
+    let reached = process
+        .death
+        .as_ref()
+        .map_or(process.critical, |death| death.limit);
+    let fatal = reached
+        .and_then(|limit| Part::against(limit, process))
+        .map(|part| part.name);
+    let mut blocks = vec![heading("Footprint"), Block::List(facts)];
+    for part in Part::all(process) {
+        if fatal == Some(part.name) {
+            blocks.push(plot(part.title, part.measure(), State::Leaking));
+        } else if part.gauge.growth_per_second > 0.0 {
+            blocks.push(plot(part.title, part.measure(), State::Growing));
+        }
+    }
+    blocks
+}
+
+fn machine(
+    Machine {
+        hostname,
+        kernel,
+        driver,
+        gpus,
+    }: &Machine,
+) -> Vec<Line> {
+    let names = [("Host", hostname), ("Kernel", kernel), ("Driver", driver)];
+    (names.into_iter().chain(gpus.iter().map(|gpu| ("GPU", gpu))))
+        .filter(|(_, name)| !name.is_empty())
+        .map(|(label, name)| vec![Span::Label(label), code(name)])
         .collect()
 }
 

@@ -1,6 +1,7 @@
 //! A report's structure, apart from its markup. No text in here is trusted.
 
 use crate::model::{Point, State};
+use crate::output::Severity;
 
 pub type Line = Vec<Span>;
 
@@ -10,7 +11,7 @@ pub enum Span {
     /// A name, shown exactly.
     Code(String),
     Label(&'static str),
-    State(State),
+    State(Severity),
     /// An address. It becomes a link only if it is a plain `https` one.
     Link(String),
 }

@@ -5,7 +5,7 @@
 
 use super::document::{Block, Span, is_plain_https};
 use crate::model::State;
-use crate::output::{columns, plot, words};
+use crate::output::{Severity, columns, plot, words};
 use crate::text;
 
 pub fn render(blocks: &[Block]) -> String {
@@ -21,7 +21,7 @@ fn block(block: &Block) -> Option<String> {
         Block::List(items) => {
             let items: Vec<_> = items
                 .iter()
-                .map(|item| format!("- {}", line(item)))
+                .map(|item| format!("- {}", line(item).trim_end()))
                 .collect();
             items.join("\n")
         }
@@ -94,7 +94,7 @@ fn span(span: &Span) -> String {
     match span {
         Span::Prose(sentences) => prose(&text::printable(sentences)),
         Span::Label(label) => format!("**{label}:** "),
-        Span::State(State::Leaking) => "**leaking**".to_owned(),
+        Span::State(grave) if *grave >= Severity::Leaking => format!("**{}**", grave.name()),
         Span::State(state) => state.name().to_owned(),
         Span::Link(address) if is_plain_https(address) => format!("<{address}>"),
         Span::Code(name) | Span::Link(name) => code(&text::printable(name)),

@@ -4,6 +4,7 @@
 
 mod content;
 mod document;
+mod findings;
 mod html;
 mod markdown;
 pub(super) mod sites;

@@ -69,6 +69,27 @@ fn an_oom_kill_is_told() {
 }
 
 #[test]
+fn a_death_or_a_near_one_leads_its_report_and_nothing_excuses_it() {
+    for (name, process) in [
+        ("died.md", fixtures::dead()),
+        ("critical.md", fixtures::critical()),
+    ] {
+        let report = render(&process, Format::Markdown);
+        for excuse in ["warm-up", "No count", "no GPU leak"] {
+            assert!(!report.contains(excuse), "{excuse} is in {report}");
+        }
+        fixtures::assert_golden(name, report.split_once("\n|").unwrap().0);
+    }
+}
+
+#[test]
+fn counts_are_cleared_only_where_they_were_level() {
+    let mut process = fixtures::healthy();
+    process.resources[0].growth_per_second = 3.0;
+    assert!(!render(&process, Format::Markdown).contains("No count"));
+}
+
+#[test]
 fn the_page_has_a_plot_and_loads_nothing() {
     for process in [fixtures::leaker(), fixtures::healthy()] {
         let page = render(&process, Format::Html);
@@ -114,7 +135,11 @@ fn the_manual_names_every_json_field() {
     let manual = include_str!("../../../../docs/reports.md");
     let mut process = fixtures::leaker();
     process.faults.clear();
-    let json = render(&process, Format::Json);
+    let dead = Process {
+        headroom: [].into(),
+        ..fixtures::dead()
+    };
+    let json = render(&process, Format::Json) + &render(&dead, Format::Json);
     let fields = json.lines().filter_map(|line| line.split_once("\":"));
     for (field, _) in fields {
         let field = field.trim_start_matches([' ', '"']);

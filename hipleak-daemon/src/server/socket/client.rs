@@ -1,4 +1,4 @@
-//! The blocking end of the socket, for `hipleak status` and `hipleak report`.
+//! The blocking end of the socket, for `hipleak status`, `report` and `check`.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Header, Request, unconnected};
 use crate::model::Snapshot;
+use crate::server::Name;
 use crate::store::folder::Folder;
 use crate::store::{file, how_to_get_access, names};
 use crate::text;
@@ -38,7 +39,22 @@ pub enum Error {
 
 /// The daemon's latest snapshot, with every process or only the one asked for.
 pub fn fetch(dir: &Path, pid: Option<u32>) -> Result<Snapshot, Error> {
-    ask(dir, pid).map_err(|error| match error.kind() {
+    request(dir, &Request { pid, name: None })
+}
+
+/// The daemon's latest snapshot, with at least the processes that a name may mean.
+pub(crate) fn fetch_named(dir: &Path, name: &Name) -> Result<Snapshot, Error> {
+    request(
+        dir,
+        &Request {
+            pid: None,
+            name: Some(name.to_string()),
+        },
+    )
+}
+
+fn request(dir: &Path, request: &Request) -> Result<Snapshot, Error> {
+    ask(dir, request).map_err(|error| match error.kind() {
         ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::ConnectionRefused => {
             Error::NotRunning(dir.to_owned())
         }
@@ -49,7 +65,7 @@ pub fn fetch(dir: &Path, pid: Option<u32>) -> Result<Snapshot, Error> {
     })
 }
 
-fn ask(dir: &Path, pid: Option<u32>) -> io::Result<Snapshot> {
+fn ask(dir: &Path, request: &Request) -> io::Result<Snapshot> {
     let folder = Folder::open(dir)?;
     let mut daemon = UnixStream::from(unconnected()?);
     // Set first, this also bounds `connect`, which waits while a frozen daemon's backlog is full.
@@ -59,7 +75,7 @@ fn ask(dir: &Path, pid: Option<u32>) -> io::Result<Snapshot> {
         &daemon,
         &SocketAddrUnix::new(folder.address(names::SOCKET))?,
     )?;
-    daemon.write_all((serde_json::to_string(&Request { pid })? + "\n").as_bytes())?;
+    daemon.write_all((serde_json::to_string(request)? + "\n").as_bytes())?;
 
     let mut reply = BufReader::new(daemon);
     let header: Header<_> = receive(&mut reply)?;

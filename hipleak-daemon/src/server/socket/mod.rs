@@ -11,6 +11,7 @@ pub(crate) mod tests;
 use std::io;
 use std::os::fd::OwnedFd;
 
+pub(crate) use client::fetch_named;
 pub use client::{Error, fetch};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,9 @@ pub use server::serve;
 struct Request {
     /// The one process that is wanted, or none for all.
     pid: Option<u32>,
+    /// Leaves out those that this cannot mean. Release 0.1 ignores it.
+    #[serde(default)]
+    name: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -14,13 +14,13 @@ use tokio::task::{self, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use super::{Header, Request, unconnected};
-use crate::server::Latest;
+use crate::server::{Latest, Name};
 use crate::store::folder::{Folder, Lock};
 use crate::store::names;
 
 /// More wait their turn. Each one served keeps a snapshot alive.
 pub const MOST_CLIENTS: usize = 8;
-const LONGEST_REQUEST: u64 = 256;
+const LONGEST_REQUEST: u64 = 1024;
 const REQUEST_TIME: Duration = Duration::from_secs(1);
 const CLIENT_TIME: Duration = Duration::from_secs(10);
 
@@ -100,11 +100,13 @@ async fn answer(mut client: UnixStream, latest: Latest) -> io::Result<()> {
     let mut line = String::new();
     let mut request = BufReader::new((&mut client).take(LONGEST_REQUEST));
     timeout(REQUEST_TIME, request.read_line(&mut line)).await??;
-    let Request { pid } = serde_json::from_str(&line)?;
+    let Request { pid, name } = serde_json::from_str(&line)?;
+    let name = name.and_then(|name| name.parse::<Name>().ok());
 
     let snapshot = Arc::clone(&latest.borrow());
     let wanted: Vec<_> = (snapshot.processes.iter())
         .filter(|process| pid.is_none_or(|pid| pid == process.pid))
+        .filter(|process| name.as_ref().is_none_or(|name| name.matches(process)))
         .collect();
     let header = Header {
         taken_at: snapshot.taken_at,

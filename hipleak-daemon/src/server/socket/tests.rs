@@ -40,6 +40,8 @@ fn a_client_gets_all_processes_or_one_under_any_length_of_path() {
         assert_eq!((all.processes.len(), all.daemon.links), (3, 6));
         let one = fetch(&dir, Some(48211)).unwrap();
         assert_eq!(one.processes, [fixtures::leaker()]);
+        let named = fetch_named(&dir, &"python3".parse().unwrap()).unwrap();
+        assert_eq!(named.processes, one.processes);
         assert_eq!(fetch(&dir, Some(1)).unwrap().processes, []);
     });
     assert!(!dir.join(SOCKET).exists());

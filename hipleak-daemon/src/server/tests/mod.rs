@@ -3,6 +3,7 @@
 mod config;
 mod limits;
 mod passwords;
+mod reports;
 
 use std::fs;
 use std::io::{Read, Write};

@@ -1,0 +1,212 @@
+//! `--web.reports`: the reports on the port, and the metric that leads alerts to them.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::Uri;
+use tokio::sync::Mutex;
+
+use super::{Name, lookup};
+use crate::model::{Process, Snapshot};
+use crate::output::metrics::Link;
+use crate::output::{Severity, columns};
+use crate::store::{self, Stored};
+
+/// A live report does not wait longer than this for a folder that hangs.
+const STORE_TIME: Duration = Duration::from_secs(4);
+/// Each new label is a new series, so another caller takes over only after leading for so long.
+const SETTLE_SECONDS: f64 = 60.0;
+const LONGEST_CALLER: usize = 200;
+
+/// Parses `--web.external-url` into a base with no slash at its end.
+pub(crate) fn parse_external_url(text: &str) -> Result<String, &'static str> {
+    let base = text.trim().trim_end_matches('/');
+    let is_web =
+        |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.host() != Some("");
+    match base.parse::<Uri>() {
+        Ok(uri) if is_web(&uri) && !base.contains(['?', '#', '@']) => Ok(base.to_owned()),
+        _ => Err(
+            "give an http or https address with no password or query, such as https://gpu7.example.org:10477",
+        ),
+    }
+}
+
+/// Where the reports are, and where others reach them.
+#[derive(Debug)]
+pub(super) struct Reports {
+    state_dir: Arc<Mutex<PathBuf>>,
+    base: String,
+}
+
+impl Reports {
+    pub fn new(state_dir: PathBuf, external_url: Option<String>) -> Self {
+        Self {
+            state_dir: Arc::new(Mutex::new(state_dir)),
+            base: external_url.unwrap_or_default(),
+        }
+    }
+
+    /// The report of `PID` or `PID@N`. Other names would have each request read the whole folder.
+    pub async fn find(&self, id: &str, snapshot: &Snapshot) -> Result<Process, Missing> {
+        let name: Name = id.parse().map_err(|_| Missing::NoSuch)?;
+        let (pid, _) = name.pid().ok_or(Missing::NoSuch)?;
+        let stored = tokio::time::timeout(STORE_TIME, self.stored(pid))
+            .await
+            .ok()
+            .flatten();
+        let missing = stored
+            .as_ref()
+            .map_or(Missing::Unreadable, |_| Missing::NoSuch);
+        let live = snapshot.processes.iter().filter(|live| live.pid == pid);
+        lookup::report(&name, live.cloned().collect(), stored.unwrap_or_default()).ok_or(missing)
+    }
+
+    async fn stored(&self, pid: u32) -> Option<Stored> {
+        // The lock goes along, so a file system that hangs holds up one thread at most.
+        let dir = Arc::clone(&self.state_dir).lock_owned().await;
+        match tokio::task::spawn_blocking(move || store::stored_reports(&dir, Some(pid)))
+            .await
+            .ok()?
+        {
+            Err(error) if error.kind() == ErrorKind::NotFound => Some(Stored::default()),
+            outcome => outcome.ok(),
+        }
+    }
+
+    /// One for each process that an alert may name.
+    pub fn links(&self, snapshot: &Snapshot, callers: &Callers) -> Vec<Link> {
+        let link = |(pid, comm): (u32, &str)| Link {
+            pid,
+            comm: comm.to_owned(),
+            caller: callers
+                .0
+                .get(&(pid, comm.to_owned()))
+                .map(|known| known.path.clone())
+                .unwrap_or_default(),
+            url: format!("{}/report/{pid}", self.base),
+        };
+        let troubled = snapshot
+            .processes
+            .iter()
+            .filter(|live| Severity::of(live) > Severity::Stable);
+        troubled
+            .map(|live| (live.pid, live.comm.as_str()))
+            .chain(ended(snapshot))
+            .map(link)
+            .collect()
+    }
+}
+
+/// Why there is no report.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Missing {
+    NoSuch,
+    Unreadable,
+}
+
+fn ended(snapshot: &Snapshot) -> impl Iterator<Item = (u32, &str)> {
+    let died = snapshot
+        .daemon
+        .deaths
+        .iter()
+        .map(|run| (run.pid, run.comm.as_str()));
+    died.chain(
+        snapshot
+            .daemon
+            .casualties
+            .iter()
+            .map(|lost| (lost.pid, lost.comm.as_str())),
+    )
+}
+
+/// The caller that labels each process. It outlasts the process for as long as its end is listed.
+#[derive(Default)]
+pub(super) struct Callers(BTreeMap<(u32, String), Label>);
+
+struct Label {
+    path: String,
+    /// When it last led, in the snapshots' time.
+    led_at: f64,
+}
+
+impl Callers {
+    pub fn follow(&mut self, snapshot: &Snapshot) {
+        let mut known = std::mem::take(&mut self.0);
+        let live = (snapshot.processes.iter())
+            .map(|live| ((live.pid, live.comm.as_str()), live.caller.as_ref()));
+        for ((pid, comm), caller) in live.chain(ended(snapshot).map(|key| (key, None))) {
+            let key = (pid, comm.to_owned());
+            let leader = caller.map(|caller| Label {
+                path: columns::clip(&caller.path, LONGEST_CALLER),
+                led_at: snapshot.taken_at,
+            });
+            let label = match (known.remove(&key), leader) {
+                (Some(old), Some(new))
+                    if old.path != new.path && new.led_at - old.led_at < SETTLE_SECONDS =>
+                {
+                    Some(old)
+                }
+                (old, new) => new.or(old),
+            };
+            self.0.extend(label.map(|label| (key, label)));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::output::fixtures::{self, NOW};
+
+    #[test]
+    fn the_callers_label_holds_still_and_outlasts_its_process() {
+        let (reports, mut callers) = (Reports::new(PathBuf::new(), None), Callers::default());
+        let mut label = |host: &Snapshot| {
+            callers.follow(host);
+            let links = reports.links(host, &callers);
+            links
+                .into_iter()
+                .find(|link| link.pid == 48211)
+                .map(|link| link.caller)
+        };
+        let mut host = fixtures::troubled_host();
+        for (at, leader, shown) in [
+            (0, "a", "a"),
+            (40, "b", "a"),
+            (50, "a", "a"),
+            (100, "b", "a"),
+            (115, "b", "b"),
+        ] {
+            host.taken_at = NOW + f64::from(at);
+            host.processes[0].caller.as_mut().unwrap().path = leader.into();
+            assert_eq!(label(&host).unwrap(), shown, "at {at}");
+        }
+        host.processes.remove(0);
+        host.daemon.casualties[0].pid = 48211;
+        assert_eq!(label(&host).unwrap(), "b");
+        assert_eq!(label(&Snapshot::default()), None);
+        assert!(callers.0.is_empty());
+    }
+
+    #[test]
+    fn an_external_url_is_a_plain_web_address() {
+        assert_eq!(
+            parse_external_url(" https://[::1]:1/gpu7/ ").unwrap(),
+            "https://[::1]:1/gpu7"
+        );
+        for text in [
+            "gpu7:10477",
+            "/x",
+            "ftp://a",
+            "http://",
+            "http://u:p@a",
+            "http://a/?b",
+            "http://a b",
+        ] {
+            assert!(parse_external_url(text).is_err(), "{text}");
+        }
+    }
+}
