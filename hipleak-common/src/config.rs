@@ -26,6 +26,8 @@ pub struct KernelLayout {
     pub task_group_leader: u32,
     /// `task_struct.thread_pid`
     pub task_thread_pid: u32,
+    /// `task_struct.thread.fsbase`
+    pub task_fsbase: u32,
     /// `signal_struct.live`
     pub signal_live: u32,
     /// `signal_struct.group_exit_code`

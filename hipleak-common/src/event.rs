@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::PythonStack;
+
 /// How much of a stack is copied. From a signal's creation up to `main` takes 2.6 KB on HIP 7.2.
 pub const STACK_BYTES: usize = 6144;
 
@@ -46,18 +48,30 @@ pub struct StackSample {
     pub sample: Sample,
     /// The rule of the call.
     pub rule: u32,
-    /// How many of `bytes` could be read.
-    pub length: u32,
+    /// Unused.
+    pub padding: u32,
+    /// The calls around this one, whose return addresses their return probes have replaced.
+    pub outer: [ReturnSlot; NESTED_CALLS],
+    /// The caller's stack.
+    pub stack: ThreadStack,
+}
+
+/// What a thread is in the middle of.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct ThreadStack {
     /// The instruction pointer.
     pub ip: u64,
     /// The stack pointer.
     pub sp: u64,
     /// The frame pointer.
     pub bp: u64,
-    /// The calls around this one, whose return addresses their return probes have replaced.
-    pub outer: [ReturnSlot; NESTED_CALLS],
+    /// How many of `bytes` could be read.
+    pub length: u64,
     /// The stack from `sp` up.
     pub bytes: [u8; STACK_BYTES],
+    /// Its Python frames, if it has any.
+    pub python: PythonStack,
 }
 
 /// Where a call's return address is kept.

@@ -4,11 +4,13 @@
 mod config;
 mod cookie;
 mod event;
+mod python;
 mod rule;
 mod tables;
 
 pub use config::*;
 pub use cookie::*;
 pub use event::*;
+pub use python::*;
 pub use rule::*;
 pub use tables::*;

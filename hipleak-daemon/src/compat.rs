@@ -73,6 +73,18 @@ pub mod monitor {
 #[deprecated = "use `collect::bpf`"]
 pub mod probe {
     pub use crate::collect::bpf::*;
+
+    impl Events {
+        pub fn drain(&mut self, mut visit: impl FnMut(Event)) {
+            self.read(|event| match event {
+                Event::Acquired(sample, call) => {
+                    let call = call.map(|(rule, stacks)| (rule, stacks.native));
+                    visit(Event::Acquired(sample, call));
+                }
+                Event::Released(object) => visit(Event::Released(object)),
+            });
+        }
+    }
 }
 
 #[deprecated = "use `model`"]

@@ -15,6 +15,7 @@ mod count;
 mod maps;
 mod process;
 mod sample;
+mod stack;
 
 use aya_ebpf::macros::{raw_tracepoint, uprobe, uretprobe};
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};

@@ -104,6 +104,12 @@ pub fn oom_killed(victim: u64) -> Option<()> {
     OOM_VICTIMS.insert(pid, now(), 0).ok()
 }
 
+/// The current thread's `pthread_t`, or zero.
+#[inline(always)]
+pub fn thread_pointer() -> u64 {
+    read(current_task(), config(|c| &c.layout.task_fsbase)).unwrap_or(0)
+}
+
 /// Nanoseconds of `CLOCK_MONOTONIC`.
 #[inline(always)]
 pub fn now() -> u64 {
@@ -113,7 +119,7 @@ pub fn now() -> u64 {
 
 /// `bpf_get_ns_current_pid_tgid` would miss tasks in namespaces nested below the daemon's.
 #[inline(always)]
-fn pid_in_daemons_namespace(task: u64) -> Option<u32> {
+pub fn pid_in_daemons_namespace(task: u64) -> Option<u32> {
     let leader = read(task, config(|c| &c.layout.task_group_leader))?;
     let pid = read(leader, config(|c| &c.layout.task_thread_pid))?;
     let deepest = u64::from(read::<u32>(pid, config(|c| &c.layout.pid_level))?);
@@ -133,13 +139,13 @@ fn pid_in_daemons_namespace(task: u64) -> Option<u32> {
 }
 
 #[inline(always)]
-fn current_task() -> u64 {
+pub fn current_task() -> u64 {
     // SAFETY: the helper takes nothing and cannot fail.
     unsafe { bpf_get_current_task() }
 }
 
 #[inline(always)]
-fn read<T: bytemuck::Pod>(object: u64, offset: u32) -> Option<T> {
+pub fn read<T: bytemuck::Pod>(object: u64, offset: u32) -> Option<T> {
     // SAFETY: the helper checks the address, and any bytes are a valid `Pod`.
     unsafe { bpf_probe_read_kernel((object + u64::from(offset)) as *const T).ok() }
 }

@@ -1,14 +1,14 @@
 //! Feeds the ledger: a weighted sample of the acquires, and every release.
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
-use aya_ebpf::helpers::{bpf_get_prandom_u32, bpf_probe_read_user_buf, bpf_ringbuf_query};
+use aya_ebpf::helpers::{bpf_get_prandom_u32, bpf_ringbuf_query};
 use aya_ebpf::programs::RetProbeContext;
-use hipleak_common::{Counter, Object, ProcessRecord, STACK_BYTES, Sample, StackSample, Tally};
+use hipleak_common::{Counter, Object, ProcessRecord, Sample, StackSample, Tally};
 
 use crate::call::Thread;
 use crate::count::counter;
 use crate::maps::{EVENTS, config, tally};
-use crate::{atomic, process};
+use crate::{atomic, process, stack};
 
 /// Samples a second while a count grows. In HIP 5.2's stream leak, 1 signal in 40 survives.
 const WHILE_GROWING: u32 = 100;
@@ -56,11 +56,15 @@ pub fn acquired(
     // The context is the thread's registers.
     let (event, registers) = unsafe { (entry.assume_init_mut(), &*context.regs) };
     (event.sample, event.rule) = (sample, rule);
-    (event.ip, event.sp, event.bp) = (registers.rip, registers.rsp, registers.rbp);
     for (outer, call) in event.outer.iter_mut().zip(&thread.calls) {
         *outer = call.slot;
     }
-    event.length = copy_stack(registers.rsp, &mut event.bytes);
+    stack::capture(
+        registers.rip,
+        registers.rsp,
+        registers.rbp,
+        &mut event.stack,
+    );
     entry.submit(wakeup(waiting, size_of::<StackSample>()));
     Some(())
 }
@@ -113,18 +117,6 @@ fn draw(counter: &mut Counter, now: u64) -> Option<u32> {
     unsafe { bpf_get_prandom_u32() }
         .is_multiple_of(weight)
         .then_some(weight)
-}
-
-/// A read fails whole if it runs past the end of the stack, so ask for less and less.
-#[inline(always)]
-fn copy_stack(sp: u64, bytes: &mut [u8; STACK_BYTES]) -> u32 {
-    for length in [STACK_BYTES, 4096, 3072, 2048, 1024, 512] {
-        // SAFETY: the helper checks the address.
-        if unsafe { bpf_probe_read_user_buf(sp as *const u8, &mut bytes[..length]) }.is_ok() {
-            return length as u32;
-        }
-    }
-    0
 }
 
 #[inline(always)]

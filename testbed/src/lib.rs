@@ -28,6 +28,7 @@ pub use harness::puppet::Puppet;
 pub use harness::wait::{patience, wait_for, wait_for_within, wait_until};
 pub use setup::llama::Llama;
 pub use setup::pocl::Pocl;
+pub use setup::python::Python;
 pub use setup::release::{Installed, Release};
 pub use setup::rocm::Rocm;
 pub use setup::{cache, command, debian, everything as set_up_everything, hazards, tools};

@@ -10,7 +10,6 @@ mod sampler;
 mod selection;
 pub mod wake;
 pub mod work_queue;
-mod worker;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
@@ -97,7 +96,7 @@ impl Agent {
                 host.clone(),
                 Arc::clone(&attacher),
             )?,
-            sampler: Sampler::start(events, host.clone())?,
+            sampler: Sampler::new(events, host.clone()),
             budget: (options.overhead_budget).map(|share| Budget::new(share, Arc::clone(&tables))),
             kernel_log: kernel_log.ok(),
             jobs: Jobs::new(host.clone()),

@@ -7,6 +7,7 @@ use hipleak_common::Tally;
 
 use super::Agent;
 use super::attach::{Budget, Coverage, Mapped, Target, User, Windows};
+use super::sampler::Sampler;
 use crate::catalog::Resource;
 use crate::collect::bpf::{Attacher, Record};
 use crate::collect::procfs::{KernelLog, ProcessDir};
@@ -95,7 +96,7 @@ impl Agent {
             started_at: self.host.started_at(stat.start_ticks),
             cpu_seconds: stat.cpu_seconds,
             memory: process.memory().ok(),
-            calls: record.map(calls),
+            calls: record.map(|record| calls(record, &self.sampler)),
             program: user.map(|user| user.incarnation),
             libraries: user.map(|user| user.libraries.iter().map(library).collect()),
             pauses: BTreeMap::new(),
@@ -124,6 +125,7 @@ impl Agent {
             kernel_log_readable: self.kernel_log.is_some(),
             collectors: (self.jobs.health().into_iter())
                 .chain([self.sweeper.health(), self.discovery.health()])
+                .chain([self.sampler.health()])
                 .chain(self.recorder.iter().map(Recorder::health))
                 .collect(),
             ..Daemon::default()
@@ -131,12 +133,13 @@ impl Agent {
     }
 }
 
-fn calls(record: &Record) -> Calls {
+fn calls(record: &Record, sampler: &Sampler) -> Calls {
     Calls {
         root_pid: record.key,
         serial: record.serial,
         guessed: record.guessed,
         cost_seconds: record.cost(),
+        no_python_frames: sampler.no_python_frames(record.serial),
         counts: (record.counters.iter())
             .map(|(&resource, counter)| (resource, counter.into()))
             .collect(),

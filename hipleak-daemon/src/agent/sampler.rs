@@ -1,79 +1,107 @@
 //! Carries the ring buffer's events into the ledger, and its survivors to the unwinder and back.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-use anyhow::Result;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::worker::Worker;
+use super::work_queue::{Settings, WorkQueue};
 use crate::analysis::ledger::{Counters, Ledger, Summary, Ticket};
 use crate::catalog::{self, Resource};
-use crate::collect::bpf::{Event, Events};
+use crate::collect::bpf::{Capture, Event, Events};
 use crate::collect::procfs::Host;
-use crate::collect::unwind::{ProcessKey, Stack, Unwinder};
-use crate::model::Frame;
+use crate::collect::python::Resolver;
+use crate::collect::unwind::{ProcessKey, Unwinder};
+use crate::model::{Collector, Frame};
 
-/// How many stacks may wait for the unwinder.
-const BACKLOG: usize = 256;
+const QUEUE: Settings = Settings {
+    name: "unwinder",
+    threads: 1,
+    backlog: 256,
+    timeout: Duration::from_secs(30),
+};
+/// How many stacks may wait in all, so that a process that hangs leaves room for the others.
+const MOST_WAITING: usize = 2 * QUEUE.backlog;
 
-/// A stack, and the number of the entry point that it called.
-type Call = (u32, Stack);
-type Unwound = (Ticket, Option<Arc<[Frame]>>);
+/// A thread's stacks, and the number of the entry point that it called.
+type Call = (u32, Capture);
 
 pub struct Sampler {
     events: Events,
     ledger: Ledger<Call>,
-    /// `None` asks it to free what it no longer needs.
-    unwinder: Worker<Option<(Ticket, Call)>, Option<Unwound>>,
+    queue: WorkQueue,
+    /// Each job in the queue holds a reference.
+    shared: Arc<Shared>,
     /// The serials of processes that are not reported.
     ignored: HashSet<u32>,
+    /// By serial, why no stack of a process has had Python frames. `None` once one has.
+    no_python_frames: HashMap<u32, Option<String>>,
     refused_stacks: u64,
 }
 
+struct Shared {
+    host: Host,
+    /// A job takes it for as long as it runs, so one that hangs costs the others only its caches.
+    namer: Mutex<Option<Namer>>,
+    answers: Mutex<Vec<Answer>>,
+}
+
+struct Namer {
+    native: Unwinder,
+    python: Resolver,
+}
+
+struct Answer {
+    ticket: Ticket,
+    frames: Option<Arc<[Frame]>>,
+    no_python_frames: Option<String>,
+}
+
 impl Sampler {
-    pub fn start(events: Events, host: Host) -> Result<Self> {
-        let mut unwinder = Unwinder::new(host);
-        let work = move |job: Option<(Ticket, Call)>| {
-            let Some((ticket, (rule, stack))) = job else {
-                unwinder.trim();
-                return None;
-            };
-            let process = ProcessKey {
-                pid: ticket.sample.pid,
-                serial: ticket.sample.object.serial,
-            };
-            let entry = catalog::numbered().find(|&(number, _)| number == rule);
-            Some((
-                ticket,
-                entry.and_then(|(_, entry)| {
-                    unwinder.name(process, entry.symbol, entry.resource().runtime(), &stack)
-                }),
-            ))
-        };
-        Ok(Self {
+    pub fn new(events: Events, host: Host) -> Self {
+        Self {
             events,
             ledger: Ledger::new(fastrand::Rng::new()),
-            unwinder: Worker::start("unwinder", BACKLOG, work)?,
+            queue: WorkQueue::new(QUEUE),
+            shared: Arc::new(Shared {
+                host,
+                namer: Mutex::default(),
+                answers: Mutex::default(),
+            }),
             ignored: HashSet::new(),
+            no_python_frames: HashMap::new(),
             refused_stacks: 0,
-        })
+        }
     }
 
     /// Moves everything on that is ready to move.
     pub fn pump(&mut self) {
-        self.events.drain(|event| match event {
+        self.events.read(|event| match event {
             Event::Acquired(sample, _) if self.ignored.contains(&sample.object.serial) => {}
             Event::Acquired(sample, call) => self.ledger.acquired(sample, call),
             Event::Released(object) => self.ledger.released(object),
         });
-        for (ticket, frames) in self.unwinder.answers().flatten() {
-            self.ledger.unwound(ticket, frames);
+        for answer in std::mem::take(&mut *lock(&self.shared.answers)) {
+            let serial = answer.ticket.sample.object.serial;
+            let known = self.no_python_frames.entry(serial);
+            if answer.no_python_frames.is_none() {
+                known.insert_entry(None);
+            } else {
+                known.or_insert(answer.no_python_frames);
+            }
+            self.ledger.unwound(answer.ticket, answer.frames);
         }
         let now = monotonic_seconds();
         while let Some((ticket, call)) = self.ledger.next_survivor(now) {
-            if !self.unwinder.ask(Some((ticket, call))) {
+            let shared = Arc::clone(&self.shared);
+            let process = ticket.sample.object.serial.into();
+            let is_queued = Arc::strong_count(&shared) < MOST_WAITING
+                && self
+                    .queue
+                    .submit(process, move || shared.answer(ticket, &call));
+            if !is_queued {
                 self.ledger.unwound(ticket, None);
                 self.refused_stacks += 1;
             }
@@ -92,14 +120,69 @@ impl Sampler {
 
     /// Forgets the processes that are not `wanted`, and takes no more samples of the `ignored`.
     pub fn retain(&mut self, wanted: impl Fn(u32) -> bool, ignored: HashSet<u32>) {
+        self.no_python_frames.retain(|&serial, _| wanted(serial));
         self.ledger.retain(wanted);
         self.ignored = ignored;
-        self.unwinder.ask(None);
+        if let Some(namer) = &mut *lock(&self.shared.namer) {
+            namer.native.trim();
+            namer.python.trim();
+        }
+    }
+
+    /// Why the stacks of a process that runs Python show none of it.
+    pub fn no_python_frames(&self, serial: u32) -> Option<String> {
+        self.no_python_frames.get(&serial)?.clone()
+    }
+
+    pub fn health(&self) -> (String, Collector) {
+        self.queue.health()
     }
 
     pub fn dropped_stacks(&self) -> u64 {
         self.ledger.dropped_stacks() + self.refused_stacks
     }
+}
+
+impl Shared {
+    /// Always succeeds: a process that has ended is no failure of hipleak's.
+    fn answer(&self, ticket: Ticket, call: &Call) -> bool {
+        let idle = lock(&self.namer).take();
+        let mut namer = idle.unwrap_or_else(|| Namer {
+            native: Unwinder::new(self.host.clone()),
+            python: Resolver::new(self.host.clone()),
+        });
+        let answer = namer.name(ticket, call);
+        lock(&self.namer).get_or_insert(namer);
+        lock(&self.answers).push(answer);
+        true
+    }
+}
+
+impl Namer {
+    fn name(&mut self, ticket: Ticket, (rule, stacks): &Call) -> Answer {
+        let process = ProcessKey {
+            pid: ticket.sample.pid,
+            serial: ticket.sample.object.serial,
+        };
+        let (python, no_python_frames) = match self.python.frames(process, &stacks.python) {
+            Ok(frames) => (frames, None),
+            Err(reason) => (Vec::new(), Some(reason)),
+        };
+        let entry = catalog::numbered().find(|(number, _)| number == rule);
+        let frames = entry.and_then(|(_, entry)| {
+            let runtime = Some(entry.resource().runtime());
+            (self.native).name_within(process, entry.symbol, runtime, &stacks.native, python)
+        });
+        Answer {
+            ticket,
+            frames,
+            no_python_frames,
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl AsFd for Sampler {

@@ -4,6 +4,7 @@ pub mod bpf;
 pub mod discovery;
 pub mod elf;
 pub mod procfs;
+pub mod python;
 pub(crate) mod signals;
 pub mod unwind;
 pub(crate) mod usage;

@@ -96,6 +96,9 @@ pub struct Calls {
     /// What the probes have cost it.
     pub cost_seconds: f64,
     pub counts: BTreeMap<Resource, Count>,
+    /// Why its call sites have no Python frames, though it runs Python.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_python_frames: Option<String>,
 }
 
 /// The figures of a [`hipleak_common::Counter`] that a level rests on.

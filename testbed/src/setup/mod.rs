@@ -8,6 +8,7 @@ mod gguf;
 pub mod hazards;
 pub mod llama;
 pub mod pocl;
+pub mod python;
 pub mod release;
 pub mod rocm;
 pub mod tools;
@@ -20,6 +21,7 @@ pub fn everything(release: release::Release) -> anyhow::Result<()> {
     }
     pocl::toolchain()?.build_all()?;
     hazards::build_all()?;
+    python::fetch_all()?;
     tools::libcuda()?;
     tools::monitoring()?;
     tools::node_modules()?;

@@ -1,5 +1,6 @@
 //! One test's own copy of the OpenCL loader, in front of PoCL on the CPU.
 
+use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
@@ -39,13 +40,20 @@ impl Pocl {
     pub fn command(&self, name: &str) -> Command {
         let program = toolchain().and_then(|toolchain| toolchain.build(name));
         let mut command = Command::new(program.unwrap_or_else(|error| panic!("{error:#}")));
-        let dirs = [self.dir.path().to_owned()].into_iter();
-        let dirs = dirs.chain(self.root.library_dirs());
+        command.envs(self.environment());
         command
-            .env("LD_LIBRARY_PATH", search_path(dirs))
-            .env("OCL_ICD_VENDORS", self.dir.path())
-            .env("POCL_CACHE_DIR", self.dir.path().join("cache"));
-        command
+    }
+
+    pub(super) fn environment(&self) -> [(&'static str, OsString); 3] {
+        [
+            ("LD_LIBRARY_PATH", search_path(self.library_dirs())),
+            ("OCL_ICD_VENDORS", self.dir.path().into()),
+            ("POCL_CACHE_DIR", self.dir.path().join("cache").into()),
+        ]
+    }
+
+    pub(super) fn library_dirs(&self) -> Vec<PathBuf> {
+        [vec![self.dir.path().to_owned()], self.root.library_dirs()].concat()
     }
 }
 

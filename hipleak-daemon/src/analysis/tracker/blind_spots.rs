@@ -38,6 +38,12 @@ pub fn of(process: &Tracked) -> Vec<String> {
         spots
             .push("Calls were counted on entry, which gives no sizes and no call sites".to_owned());
     }
+    spots.extend(
+        process
+            .calls
+            .iter()
+            .filter_map(|calls| calls.no_python_frames.clone()),
+    );
     for (resource, meter) in &process.meters {
         if meter
             .summary

@@ -24,6 +24,7 @@ pub fn of_running_kernel() -> Result<KernelLayout> {
         task_signal: offset("task_struct", "signal")?,
         task_group_leader: offset("task_struct", "group_leader")?,
         task_thread_pid: offset("task_struct", "thread_pid")?,
+        task_fsbase: offset("task_struct", "thread")? + offset("thread_struct", "fsbase")?,
         signal_live: offset("signal_struct", "live")?,
         signal_exit_code: offset("signal_struct", "group_exit_code")?,
         pid_level: offset("pid", "level")?,

@@ -15,6 +15,7 @@ pub use attach::{Attacher, Links, Site};
 use aya::maps::Array;
 use aya::programs::RawTracePoint;
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
+pub(crate) use events::Capture;
 pub use events::{Event, Events};
 use hipleak_common::{Config, Rule};
 pub use rehearsal::Costs;
@@ -22,6 +23,7 @@ pub use tables::{Exit, Record, Tables};
 
 use crate::catalog;
 use crate::collect::procfs::Host;
+use crate::collect::python::VERSIONS;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("EMBEDDED_BPF_OBJECT"));
 
@@ -115,6 +117,13 @@ fn load_tables(options: Options, host: &Host) -> Result<Ebpf> {
             bytemuck::cast::<_, [u8; size_of::<Rule>()]>(entry.rule),
             0,
         )?;
+    }
+    let mut pythons: Array<_, _> = ebpf
+        .map_mut("PYTHONS")
+        .context("no PYTHONS map")?
+        .try_into()?;
+    for (index, version) in (0..).zip(VERSIONS) {
+        pythons.set(index, Plain(version.layout), 0)?;
     }
     Ok(ebpf)
 }

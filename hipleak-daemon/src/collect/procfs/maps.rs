@@ -118,6 +118,11 @@ impl ProcessDir {
         read::open(CWD, format!("/proc/self/fd/{}", handle.as_raw_fd()))
     }
 
+    /// Opens its memory for reading.
+    pub(crate) fn open_memory(&self) -> io::Result<File> {
+        read::open(&self.folder, "mem")
+    }
+
     fn handle(&self, path: &Path) -> io::Result<File> {
         read::open_at(&self.folder, path, OFlags::PATH).map(File::from)
     }

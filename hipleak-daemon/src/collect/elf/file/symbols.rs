@@ -52,10 +52,23 @@ impl Exports {
             if symbol.st_bind() == elf::STB_LOCAL || version & elf::VERSYM_HIDDEN != 0 {
                 return None;
             }
-            let rest = self.strings.get(symbol.st_name(LE) as usize..)?;
-            let name = until_nul(rest.get(..MAX_EXPORT_NAME).unwrap_or(rest));
-            Some((str::from_utf8(name).ok()?, code_of(symbol)?))
+            Some((self.name(symbol)?, code_of(symbol)?))
         })
+    }
+
+    /// The address of a variable that the file defines.
+    pub fn variable(&self, name: &str) -> Option<u64> {
+        let is_it = |symbol: &&Symbol| {
+            symbol.st_type() == elf::STT_OBJECT
+                && !symbol.is_undefined(LE)
+                && self.name(symbol) == Some(name)
+        };
+        Some(self.symbols.iter().find(is_it)?.st_value(LE))
+    }
+
+    fn name(&self, symbol: &Symbol) -> Option<&str> {
+        let rest = self.strings.get(symbol.st_name(LE) as usize..)?;
+        str::from_utf8(until_nul(rest.get(..MAX_EXPORT_NAME).unwrap_or(rest))).ok()
     }
 
     /// Every name in the string table, those of symbol versions included.
