@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use super::work_queue::{Settings, WorkQueue};
 use crate::collect::bpf::Tables;
 use crate::collect::procfs::{Host, ProcessDir};
-use crate::collect::{signals, usage};
+use crate::collect::signals;
+use crate::collect::usage::UsageReader;
 use crate::model::Collector;
 use crate::model::observation::{Observation, ProcessId};
 
@@ -15,6 +16,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const WAIT_FOR_NAMES: Duration = Duration::from_millis(200);
 
 pub struct Jobs {
+    pub usage_reader: UsageReader,
     host: Host,
     workload: WorkQueue,
     usage: WorkQueue,
@@ -35,6 +37,7 @@ impl Jobs {
         };
         let (sender, answers) = mpsc::channel();
         Self {
+            usage_reader: UsageReader::new(host.clone()),
             host,
             workload: queue("workload", TIMEOUT),
             usage: queue("usage", TIMEOUT),
@@ -51,8 +54,9 @@ impl Jobs {
     }
 
     pub fn read_usage(&self, id: ProcessId) {
-        self.submit(&self.usage, id, move |host, process| {
-            let usage = usage::read(host, process, super::unix_seconds())?;
+        let reader = self.usage_reader.clone();
+        self.submit(&self.usage, id, move |_, process| {
+            let usage = reader.read(id, process, super::unix_seconds())?;
             Some(Observation::Usage(id, usage))
         });
     }

@@ -10,6 +10,7 @@ use super::attach::{Budget, Coverage, Mapped, Target, User, Windows};
 use super::sampler::Sampler;
 use crate::catalog::Resource;
 use crate::collect::bpf::{Attacher, Record};
+use crate::collect::gpu::NVML_HELPER;
 use crate::collect::procfs::{KernelLog, ProcessDir};
 use crate::model::observation::{Calls, MappedLibrary, Pause, ProcessId, ProcessSample, Sample};
 use crate::model::{Daemon, Loss};
@@ -46,6 +47,7 @@ impl Agent {
             let record = records.get(&pid).copied();
             let serial = record.map(|record| record.serial);
             match self.host.process(pid) {
+                Ok(process) if record.is_none() && process.stat().comm == NVML_HELPER => {}
                 Ok(process) if tracked.contains_key(&pid) || self.admits(&process) => {
                     let user = (coverage.users.get(&pid))
                         .filter(|user| user.start_ticks == process.stat().start_ticks);
@@ -63,6 +65,7 @@ impl Agent {
                 }
             }
         }
+        self.jobs.usage_reader.follow(&sample.processes);
         let is_wanted = |serial| live.contains(&serial) || u64::from(serial) > newest_serial;
         self.sampler.retain(is_wanted, ignored);
         // The kernel tells of both before the process ends, so asking last misses none.

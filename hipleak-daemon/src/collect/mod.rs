@@ -3,6 +3,7 @@
 pub mod bpf;
 pub mod discovery;
 pub mod elf;
+pub mod gpu;
 pub mod procfs;
 pub mod python;
 pub(crate) mod signals;

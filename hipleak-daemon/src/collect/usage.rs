@@ -1,74 +1,152 @@
 //! Reads what a process uses and what is left to it. This can wait for a lock of the process.
 
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
 
+use super::gpu::{self, GpuMemory, GpuUser, Gpus};
 use super::procfs::{Host, ProcessDir};
-use crate::model::Limit;
-use crate::model::observation::{Headroom, Quantity, Usage};
+use crate::catalog::Runtime;
+use crate::model::observation::{Headroom, ProcessId, ProcessSample, Quantity, Usage};
+use crate::model::{LibraryStatus, Limit};
 
-/// `None` if the process has exited meanwhile, when it would seem to have released everything.
-pub fn read(host: &Host, process: &ProcessDir, at: f64) -> Option<Usage> {
-    let start = cpu_time();
-    let (descriptors, mappings) = (process.descriptors().ok(), process.mapping_count().ok());
-    let driver = host.driver_memory(process);
-    let amounts = [
-        (Quantity::Vram, driver.map(|driver| driver.vram)),
-        (Quantity::Gtt, driver.map(|driver| driver.gtt)),
-        (Quantity::Descriptors, descriptors),
-        (Quantity::Mappings, mappings),
-    ];
-    let under = |limit: Option<u64>, used: Option<u64>| Some(limit?.saturating_sub(used?));
-    let limits = [
-        (Limit::HostMemory, Some(0), host.available_memory().ok()),
-        (
-            Limit::Vram,
-            None,
-            driver.and_then(|driver| driver.vram_headroom),
-        ),
-        (
-            Limit::Gtt,
-            None,
-            driver.and_then(|driver| driver.gtt_headroom),
-        ),
-        (
-            Limit::Descriptors,
-            None,
-            under(process.descriptor_limit().ok(), descriptors),
-        ),
-        (
-            Limit::Mappings,
-            None,
-            under(host.max_map_count().ok(), mappings),
-        ),
-    ];
-    let cgroups = (host.cgroup_headroom(process).into_iter()).map(|room| {
-        (
-            Limit::CgroupMemory,
-            Some(pool(&room.cgroup)),
-            Some(room.bytes),
-        )
-    });
-    let usage = Usage {
-        at,
-        amounts: (amounts.into_iter())
-            .filter_map(|(quantity, amount)| Some((quantity, amount?)))
-            .collect(),
-        headroom: (limits.into_iter().chain(cgroups))
-            .filter_map(|(limit, pool, left)| {
-                Some(Headroom {
-                    limit,
-                    pool,
-                    left: left?,
-                })
-            })
-            .collect(),
-        machine: None,
-        cost_seconds: cpu_time().saturating_sub(start).as_secs_f64(),
-    };
-    process.memory().ok().map(|_| usage)
+/// Monitors such as DCGM map CUDA's library and never call it. They keep NVML open only this long,
+/// in which it finds a process that made all its calls before the probes were in place.
+const BENEFIT_OF_DOUBT: Duration = Duration::from_mins(1);
+
+/// Clones share what is known of the processes.
+#[derive(Clone)]
+pub struct UsageReader {
+    host: Host,
+    gpus: Gpus,
+    processes: Arc<Mutex<BTreeMap<ProcessId, Known>>>,
+}
+
+#[derive(Clone, Copy)]
+struct Known {
+    user: GpuUser,
+    /// When it was first seen to map CUDA's library.
+    maps_cuda_since: Option<Instant>,
+    was_on_gpu: bool,
+}
+
+impl Known {
+    fn of(process: &ProcessSample, former: Option<&Self>, now: Instant) -> Self {
+        let was_on_gpu = former.is_some_and(|former| former.was_on_gpu);
+        let mut libraries = process.libraries.iter().flatten();
+        let cuda = libraries.find(|library| library.info.runtime == Runtime::Cuda);
+        let since = cuda.map(|_| former.and_then(|it| it.maps_cuda_since).unwrap_or(now));
+        let may_have_called = cuda.is_some_and(|library| {
+            was_on_gpu
+                || library.status != LibraryStatus::Attached
+                || since.is_some_and(|since| now - since < BENEFIT_OF_DOUBT)
+        });
+        let mut counted = process.calls.iter().flat_map(|calls| calls.counts.keys());
+        Self {
+            user: GpuUser {
+                host_pid: (process.calls.as_ref()).map_or(process.id.pid, |calls| calls.root_pid),
+                uses_cuda: may_have_called || counted.any(|it| it.runtime() == Runtime::Cuda),
+            },
+            maps_cuda_since: since,
+            was_on_gpu,
+        }
+    }
+}
+
+impl UsageReader {
+    pub fn new(host: Host) -> Self {
+        Self {
+            gpus: Gpus::new(host.clone()),
+            host,
+            processes: Arc::default(),
+        }
+    }
+
+    /// Takes note of the live processes, and closes the GPUs if none needs them. This never blocks.
+    pub fn follow(&self, live: &[ProcessSample]) {
+        let mut processes = self.processes();
+        let now = Instant::now();
+        *processes = (live.iter())
+            .map(|it| (it.id, Known::of(it, processes.get(&it.id), now)))
+            .collect();
+        if !processes.values().any(|known| known.user.uses_cuda) {
+            self.gpus.close();
+        }
+    }
+
+    /// `None` if the process has exited meanwhile, when it would seem to have released everything.
+    pub fn read(&self, id: ProcessId, process: &ProcessDir, at: f64) -> Option<Usage> {
+        let start = cpu_time();
+        let known = *self.processes().get(&id)?;
+        let mut usage = Usage {
+            at,
+            ..Usage::default()
+        };
+        self.add_kernel_limits(process, &mut usage);
+        let memory = self.gpus.memory(process, known.user);
+        let is_on_gpu = (memory.as_ref()).is_some_and(|memory| !memory.vram.is_empty());
+        // A report still names the GPU that its process has let go of.
+        if is_on_gpu || !known.was_on_gpu {
+            usage.machine = Some(self.gpus.machine(memory.as_ref()));
+        }
+        match memory {
+            Some(memory) => add_gpu_limits(memory, &mut usage),
+            None if known.was_on_gpu => {
+                usage.amounts.insert(Quantity::Vram, 0);
+                (usage.amounts).extend((!known.user.uses_cuda).then_some((Quantity::Gtt, 0)));
+            }
+            None => {}
+        }
+        self.processes().get_mut(&id)?.was_on_gpu |= is_on_gpu;
+        usage.cost_seconds = cpu_time().saturating_sub(start).as_secs_f64();
+        process.memory().ok().map(|_| usage)
+    }
+
+    fn add_kernel_limits(&self, process: &ProcessDir, usage: &mut Usage) {
+        let mut add = |limit, pool, left| usage.headroom.push(Headroom { limit, pool, left });
+        if let Ok(left) = self.host.available_memory() {
+            add(Limit::HostMemory, Some(0), left);
+        }
+        for room in self.host.cgroup_headroom(process) {
+            add(Limit::CgroupMemory, Some(pool(&room.cgroup)), room.bytes);
+        }
+        let descriptors = (process.descriptors(), process.descriptor_limit());
+        let mappings = (process.mapping_count(), self.host.max_map_count());
+        for (quantity, limit, (used, most)) in [
+            (Quantity::Descriptors, Limit::Descriptors, descriptors),
+            (Quantity::Mappings, Limit::Mappings, mappings),
+        ] {
+            let Ok(used) = used else { continue };
+            usage.amounts.insert(quantity, used);
+            if let Ok(most) = most {
+                add(limit, None, most.saturating_sub(used));
+            }
+        }
+    }
+
+    fn processes(&self) -> MutexGuard<'_, BTreeMap<ProcessId, Known>> {
+        self.processes
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn add_gpu_limits(memory: GpuMemory, usage: &mut Usage) {
+    for (quantity, limit, shares) in [
+        (Quantity::Vram, Limit::Vram, &memory.vram),
+        (Quantity::Gtt, Limit::Gtt, &memory.gtt),
+    ] {
+        (usage.amounts).extend(gpu::total(shares).map(|total| (quantity, total)));
+        (usage.headroom).extend(gpu::headroom(shares).map(|(gpu, left)| Headroom {
+            limit,
+            pool: Some(pool(&(limit, gpu))),
+            left,
+        }));
+    }
+    usage.blind_spot = memory.blind_spot;
 }
 
 /// A number stands for the name, so that no recording holds a cgroup's path.
@@ -81,4 +159,51 @@ fn pool(name: &impl Hash) -> u64 {
 /// This thread's. On a busy host the time that passes is mostly a wait for a core.
 fn cpu_time() -> Duration {
     Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::Resource;
+    use crate::model::RuntimeInfo;
+    use crate::model::observation::{Calls, Count, MappedLibrary};
+
+    #[test]
+    fn a_process_that_only_maps_cuda_keeps_no_gpu_open_for_long() {
+        let library = MappedLibrary {
+            info: RuntimeInfo {
+                runtime: Runtime::Cuda,
+                version: String::new(),
+                path: String::new(),
+                build_id: None,
+                advisories: Vec::new(),
+            },
+            status: LibraryStatus::Attached,
+            reason: None,
+            disabled: BTreeMap::new(),
+            late: true,
+            witnessed: false,
+        };
+        let mut process = ProcessSample {
+            libraries: Some(vec![library]),
+            ..ProcessSample::default()
+        };
+        let start = Instant::now();
+        let first = Known::of(&process, None, start);
+        let later = |process: &ProcessSample, was_on_gpu| {
+            let former = Known {
+                was_on_gpu,
+                ..first
+            };
+            Known::of(process, Some(&former), start + BENEFIT_OF_DOUBT)
+                .user
+                .uses_cuda
+        };
+        assert!(first.user.uses_cuda && !later(&process, false) && later(&process, true));
+        process.calls = Some(Calls {
+            counts: [(Resource::CudaEvent, Count::default())].into(),
+            ..Calls::default()
+        });
+        assert!(later(&process, false));
+    }
 }

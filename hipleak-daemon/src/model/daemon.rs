@@ -240,7 +240,7 @@ pub struct Casualty {
     pub leaking: Option<Resource>,
 }
 
-/// A GPU failure that amdgpu writes to the kernel log.
+/// A GPU failure that the driver writes to the kernel log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fault {
@@ -248,7 +248,7 @@ pub enum Fault {
     PageFault,
     /// A queue stopped making progress.
     RingTimeout,
-    /// The GPU or one of its rings was reset.
+    /// The GPU or one of its rings was reset, or needs to be.
     Reset,
     /// Memory was corrupted beyond what ECC can repair.
     UncorrectableEcc,

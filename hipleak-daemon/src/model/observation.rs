@@ -179,6 +179,9 @@ pub struct Usage {
     /// `None` where it is unknown or unchanged.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub machine: Option<Machine>,
+    /// Which of these figures could not be read, and why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blind_spot: Option<String>,
     /// The CPU time that reading all this took.
     pub cost_seconds: f64,
 }

@@ -1,5 +1,7 @@
 //! What the calls cannot show. The driver's figures, swap and faults come from a fixture tree.
 
+mod nvidia;
+
 use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::os::unix::fs::symlink;

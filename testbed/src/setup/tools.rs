@@ -1,5 +1,9 @@
 //! What hipleak's alert rules, dashboard and CUDA catalog are checked against.
 
+mod nvml;
+
+pub use nvml::StandInNvml;
+
 use std::path::PathBuf;
 use std::process::Command;
 

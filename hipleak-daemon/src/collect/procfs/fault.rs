@@ -1,4 +1,4 @@
-//! Recognises amdgpu's lines in the kernel log.
+//! Recognises amdgpu's and NVIDIA's lines in the kernel log.
 //!
 //! Every pattern is anchored at the start of the line, because a process chooses its own name and
 //! the kernel prints that name in many messages.
@@ -6,7 +6,7 @@
 use super::read;
 use crate::model::Fault;
 
-/// A kernel log record from amdgpu that matters.
+/// A kernel log record from a GPU driver that matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record<'a> {
     /// Microseconds since boot.
@@ -36,13 +36,38 @@ pub enum Message {
 pub fn parse_record(line: &[u8]) -> Option<Record<'_>> {
     let (header, text) = read::split(line, ";")?;
     let at = read::decimal(header.split(|&byte| byte == b',').nth(2)?)?;
-    let (device, text) = strip_driver(text)?;
-    let message = parse_message(text.trim_ascii())?;
+    let (device, message) = if let Some(xid) = text.strip_prefix(b"NVRM: Xid (") {
+        let (device, text) = read::split(xid, "): ")?;
+        (device, parse_xid(text)?)
+    } else {
+        let (device, text) = strip_driver(text)?;
+        (device, parse_message(text.trim_ascii())?)
+    };
     Some(Record {
         at,
         device,
         message,
     })
+}
+
+/// `NUMBER, pid=ID, name=NAME, DETAILS`, where the process can be `<unknown>` or left out.
+///
+/// Other numbers fit no kind, or only tell of the clean-up after an error that has been counted.
+fn parse_xid(text: &[u8]) -> Option<Message> {
+    let mut fields = text.split(|&byte| byte == b',').map(<[u8]>::trim_ascii);
+    let fault = match read::decimal::<u32>(fields.next()?)? {
+        // An exception in a kernel, as a rule an access out of bounds, and a fault in the MMU.
+        13 | 31 => Fault::PageFault,
+        // The watchdog, a context switch and a call to the firmware that timed out.
+        8 | 109 | 119 => Fault::RingTimeout,
+        // The firmware halted or failed, or the GPU fell off the bus: only a reset brings it back.
+        62 | 79 | 120 => Fault::Reset,
+        154 if !text.trim_ascii_end().ends_with(b"(None)") => Fault::Reset,
+        48 | 94 | 95 | 140 => Fault::UncorrectableEcc,
+        _ => return None,
+    };
+    let pid = (fields.next()).and_then(|field| read::decimal(field.strip_prefix(b"pid=")?));
+    Some(Message::Whole(fault, pid.filter(|&pid| pid != 0)))
 }
 
 fn strip_driver(text: &[u8]) -> Option<(&[u8], &[u8])> {
@@ -68,7 +93,7 @@ fn parse_message(text: &[u8]) -> Option<Message> {
     if let Some(names) = process_lines.into_iter().find_map(after) {
         return Some(Message::Process(process_id(names)));
     }
-    let words: Vec<_> = read::words(text).take(6).collect();
+    let words: Vec<_> = read::words(text).take(8).collect();
     let fault = match words[..] {
         [[b'[', .., b']'], b"page", b"fault", ..]
         | [
@@ -81,8 +106,27 @@ fn parse_message(text: &[u8]) -> Option<Message> {
         | [b"GPU", b"fault", b"detected:", ..] => Fault::PageFault,
         [b"ring", _, b"timeout,", ..] => Fault::RingTimeout,
         // A ring reset that fails is followed by a reset of the whole GPU.
-        [b"GPU", b"reset", b"begin!" | b"begin!.", ..] | [b"Ring", _, b"reset", b"succeeded"] => {
+        [b"GPU", b"reset", b"begin!" | b"begin!.", ..]
+        | [b"Ring", _, b"reset", b"succeeded"]
+        | [b"queue", b"id", _, b"at", b"pasid", _, b"is", b"reset"] => {
             return Some(Message::Whole(Fault::Reset, None));
+        }
+        // KFD's queues have no timeout. A hang shows when the scheduler cannot take one off.
+        [b"qcm", b"fence", b"wait", b"loop", b"timeout", ..]
+        | [b"Queue", b"preemption", b"failed", ..]
+        | [b"XCC", _, b"Queue", b"preemption", b"failed", ..]
+        | [
+            b"The",
+            b"cp",
+            b"might",
+            b"be",
+            b"in",
+            b"an",
+            b"unrecoverable",
+            ..,
+        ]
+        | [b"MES", b"might", b"be", b"in", b"unrecoverable", ..] => {
+            return Some(Message::Whole(Fault::RingTimeout, None));
         }
         _ => return parse_ecc(text),
     };

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, StatxFlags};
 use rustix::thread::CapabilitySet;
@@ -17,6 +18,21 @@ impl Host {
     pub fn boot_id(&self) -> io::Result<String> {
         let text = read::file(self.0.procfs.join("sys/kernel/random/boot_id"))?;
         Ok(printable(text.trim_ascii()))
+    }
+
+    /// The host's name. A container has one of its own, so there the host's file is preferred.
+    pub(crate) fn hostname(&self) -> String {
+        let in_container = self.0.rootfs != Path::new("/");
+        (in_container.then(|| first_word(self.0.rootfs.join("etc/hostname"))))
+            .flatten()
+            .filter(|name| !name.starts_with("localhost"))
+            .or_else(|| first_word(self.0.procfs.join("sys/kernel/hostname")))
+            .unwrap_or_default()
+    }
+
+    /// As `uname -r` prints it.
+    pub(crate) fn kernel_release(&self) -> String {
+        first_word(self.0.procfs.join("sys/kernel/osrelease")).unwrap_or_default()
     }
 
     /// A process's start in Unix seconds. A later step of the clock does not move it.
@@ -56,6 +72,12 @@ impl Host {
         let held = rustix::thread::capabilities(None);
         missing_from(held.map_or(CapabilitySet::empty(), |sets| sets.effective))
     }
+}
+
+fn first_word(path: PathBuf) -> Option<String> {
+    let text = read::file(path).ok()?;
+    let lines = read::lines(&text).filter(|line| !line.starts_with(b"#"));
+    lines.flat_map(read::words).next().map(printable)
 }
 
 fn missing_from(held: CapabilitySet) -> Vec<&'static str> {

@@ -19,6 +19,8 @@ const MAX_RECORD: usize = 8192;
 const MAX_BYTES_PER_POLL: usize = 512 << 10;
 /// How long after its interrupt an uncorrectable error may be counted by the driver.
 const ERROR_COUNT_DELAY_MICROS: u64 = 60_000_000;
+/// A hang is told of in several lines, which come within this time of the first.
+const HANG_MICROS: u64 = 1_000_000;
 
 /// Faults of one kind and process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,6 +110,8 @@ struct Tally {
     /// By device, since the lines of several GPUs interleave.
     open: BTreeMap<Vec<u8>, Open>,
     fatal_error_at: Option<u64>,
+    /// The device and time of the latest hang that named no process.
+    hang: Option<(Vec<u8>, u64)>,
 }
 
 impl Tally {
@@ -129,6 +133,15 @@ impl Tally {
                 self.open.insert(device.to_vec(), open);
             }
             Message::Process(pid) => self.close(device, pid),
+            Message::Whole(Fault::RingTimeout, None) => {
+                let is_known = (self.hang.as_ref()).is_some_and(|(known, then)| {
+                    known == device && at.abs_diff(*then) < HANG_MICROS
+                });
+                if !is_known {
+                    self.hang = Some((device.to_vec(), at));
+                    self.count(Fault::RingTimeout, None, 1);
+                }
+            }
             Message::Whole(fault, pid) => self.count(fault, pid, 1),
             Message::FatalError => {
                 self.fatal_error_at = Some(at);

@@ -12,7 +12,7 @@ use wildmatch::WildMatch;
 use super::{Host, read};
 use crate::catalog::Runtime;
 
-const FOLDERS: [&str; 14] = [
+const FOLDERS: [&str; 15] = [
     "/lib*",
     "/lib/*-linux-gnu",
     "/usr/lib*",
@@ -27,6 +27,7 @@ const FOLDERS: [&str; 14] = [
     "/usr/local/cuda*/compat",
     // Where NVIDIA's GPU operator and GKE put the driver.
     "/run/nvidia/driver/usr/lib/*-linux-gnu",
+    "/run/nvidia/driver/usr/lib64",
     "/home/kubernetes/bin/nvidia/lib64",
 ];
 
@@ -58,9 +59,7 @@ impl Host {
     /// The system's copies of the runtimes, under the root, each once and without symbolic links.
     pub fn system_libraries(&self) -> Vec<PathBuf> {
         let root = Root(&self.0.rootfs);
-        let mut folders = root.loader_folders();
-        folders.extend(FOLDERS.iter().flat_map(|glob| root.expand(Path::new(glob))));
-        root.runtimes_in(folders)
+        root.runtimes_in(root.system_folders())
     }
 }
 
@@ -87,10 +86,10 @@ fn is_elf64(path: &Path) -> bool {
 
 /// A file tree whose absolute links, such as `/opt/rocm` to `/etc/alternatives/rocm`, stay in it.
 /// Paths are as seen from inside. `openat2` could do this, but hardened systemd units forbid it.
-struct Root<'a>(&'a Path);
+pub(crate) struct Root<'a>(pub &'a Path);
 
 impl Root<'_> {
-    fn outside(&self, path: &Path) -> PathBuf {
+    pub fn outside(&self, path: &Path) -> PathBuf {
         self.0.join(path.strip_prefix("/").unwrap_or(path))
     }
 
@@ -111,7 +110,7 @@ impl Root<'_> {
         Some(at)
     }
 
-    fn canonical(&self, folder: &Path, path: impl AsRef<Path>) -> Option<PathBuf> {
+    pub fn canonical(&self, folder: &Path, path: impl AsRef<Path>) -> Option<PathBuf> {
         self.resolve(folder.into(), path.as_ref(), &mut 40)
     }
 
@@ -122,12 +121,23 @@ impl Root<'_> {
             .collect()
     }
 
+    /// Whether a canonical path holds code that could run, unlike the CUDA toolkit's stubs.
+    pub fn is_library(&self, path: &Path) -> bool {
+        !path.iter().any(|part| part == "stubs") && is_elf64(&self.outside(path))
+    }
+
+    /// The loader's folders, and those where runtimes and drivers are usually installed.
+    pub fn system_folders(&self) -> BTreeSet<PathBuf> {
+        let mut folders = self.loader_folders();
+        folders.extend(FOLDERS.iter().flat_map(|glob| self.expand(Path::new(glob))));
+        folders
+    }
+
     fn runtimes_in(&self, folders: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
         let libraries: BTreeSet<_> = (folders.into_iter())
             .flat_map(|folder| self.list(&folder, is_runtime_name))
-            .filter(|path| !path.iter().any(|part| part == "stubs"))
+            .filter(|path| self.is_library(path))
             .map(|path| self.outside(&path))
-            .filter(|path| is_elf64(path))
             .collect();
         libraries.into_iter().collect()
     }

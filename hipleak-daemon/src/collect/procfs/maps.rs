@@ -5,10 +5,9 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, OFlags};
+use rustix::fs::{CWD, FileType, OFlags, fstat};
 
 use super::{ProcessDir, read};
 
@@ -110,8 +109,9 @@ impl ProcessDir {
         let link = format!("map_files/{:x}-{:x}", mapping.start, mapping.end);
         let handle = (self.handle(Path::new(&link)))
             .or_else(|error| self.handle_by_path(mapping).ok_or(error))?;
-        // Merely opening a device can have effects, so look before that.
-        if !handle.metadata()?.is_file() {
+        // Merely opening a device can have effects, so look before that. `metadata` would also
+        // ask for the birth time, a request that squashfuse never answers.
+        if !FileType::from_raw_mode(fstat(&handle)?.st_mode).is_file() {
             let message = "the mapped file is not a regular file";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
@@ -131,6 +131,6 @@ impl ProcessDir {
     fn handle_by_path(&self, mapping: &Mapping) -> Option<File> {
         let path = Path::new("root").join(mapping.path.strip_prefix("/").ok()?);
         let handle = self.handle(&path).ok()?;
-        (handle.metadata().ok()?.ino() == mapping.inode).then_some(handle)
+        (fstat(&handle).ok()?.st_ino == mapping.inode).then_some(handle)
     }
 }

@@ -13,14 +13,14 @@ mod kernel_log;
 pub mod libraries;
 pub mod maps;
 pub mod process;
-mod read;
+pub(super) mod read;
 pub mod signal_pool;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 pub mod usage;
 pub mod workload;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::{fs, io};
 
@@ -61,6 +61,14 @@ impl Host {
             booted_at: OnceLock::new(),
             cgroup_mount: OnceLock::new(),
         }))
+    }
+
+    pub(super) fn sysfs(&self) -> &Path {
+        &self.0.sysfs
+    }
+
+    pub(super) fn rootfs(&self) -> &Path {
+        &self.0.rootfs
     }
 
     /// The ids of all processes, in ascending order.

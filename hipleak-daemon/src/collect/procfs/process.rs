@@ -58,7 +58,7 @@ pub struct ProcessDir {
     pid: u32,
     stat: Stat,
     /// The folder of a live thread. An exited main thread has no memory, files or root any more.
-    pub(super) folder: OwnedFd,
+    pub(in crate::collect) folder: OwnedFd,
 }
 
 impl ProcessDir {
@@ -81,7 +81,7 @@ impl ProcessDir {
         &self.stat
     }
 
-    pub(super) fn read(&self, name: &str) -> io::Result<Vec<u8>> {
+    pub(in crate::collect) fn read(&self, name: &str) -> io::Result<Vec<u8>> {
         read::file_at(&self.folder, name)
     }
 }

@@ -103,7 +103,7 @@ impl Host {
         Ok(free.ram.saturating_add(free.swap))
     }
 
-    pub(super) fn free_memory(&self) -> io::Result<FreeMemory> {
+    pub(in crate::collect) fn free_memory(&self) -> io::Result<FreeMemory> {
         let meminfo = read::file(self.0.procfs.join("meminfo"))?;
         parse_free_memory(&meminfo).ok_or_else(|| read::malformed("meminfo"))
     }

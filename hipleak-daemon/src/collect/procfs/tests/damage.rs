@@ -1,14 +1,15 @@
 //! Whatever is done to a file, its parser keeps its promises.
 
 use super::kernel_log::{FAULT, GPU};
-use super::{STATUS, driver, limits, process, stat};
+use super::{STATUS, limits, process, stat};
+use crate::collect::gpu::tests::amdgpu;
 use crate::collect::procfs::fault::{Message, parse_record};
 use crate::collect::procfs::{self, maps, usage, workload};
 
 #[test]
 fn damaged_files_never_panic() {
     let texts = [
-        driver::fdinfo(4, 1 << 30, 4096),
+        amdgpu::fdinfo(4, 1 << 30, 4096),
         format!("3,1,2,-;{GPU}{FAULT} for process a pid 7 thread b pid 8)"),
         format!("3,1,2,-;{GPU}3 new uncorrectable hardware errors detected in umc block"),
         format!(

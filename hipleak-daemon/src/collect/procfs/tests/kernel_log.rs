@@ -115,6 +115,60 @@ fn a_hang_is_one_timeout_and_one_reset() {
 }
 
 #[test]
+fn a_hang_of_kfd_counts_once_however_many_lines_tell_of_it() {
+    let lines = [
+        "qcm fence wait loop timeout expired",
+        "The cp might be in an unrecoverable state due to an unsuccessful queues preemption",
+        "Queue preemption failed for queue with doorbell_id: 80004008",
+        "XCC 3: Queue preemption failed for queue with doorbell_id: 1002",
+        "MES might be in unrecoverable state, issue a GPU reset",
+    ];
+    for some in lines.chunks(1).chain([&lines[..]]) {
+        assert_eq!(events(GPU, some), ["ring_timeout 0 1"], "{some:?}");
+    }
+    let reset = "queue id 0x2 at pasid 0x8004 is reset";
+    assert_eq!(events(GPU, &[reset]), ["reset 0 1"]);
+}
+
+#[test]
+fn xids_are_sorted_into_the_kinds_that_fit() {
+    for (xid, expected) in [
+        (
+            "31, pid=25, name=python3, Ch 00000008, intr 00000000. MMU Fault",
+            "page_fault 25 1",
+        ),
+        (
+            "13, pid='<unknown>', name=a, pid=9, Graphics Exception",
+            "page_fault 0 1",
+        ),
+        (
+            "109, pid=17, name=a, errorString CTX SWITCH TIMEOUT",
+            "ring_timeout 17 1",
+        ),
+        ("79, GPU has fallen off the bus.", "reset 0 1"),
+        (
+            "154, GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)",
+            "reset 0 1",
+        ),
+        (
+            "154, GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 (None)",
+            "",
+        ),
+        (
+            "94, pid=8, name=a, Contained: SM (0x1). RST: No",
+            "uncorrectable_ecc 8 1",
+        ),
+        ("45, pid=8, name=a, Ch 00000008", ""),
+    ] {
+        assert_eq!(
+            events("NVRM: Xid (PCI:0000:cb:00): ", &[xid]).concat(),
+            expected,
+            "{xid}"
+        );
+    }
+}
+
+#[test]
 fn only_new_uncorrectable_errors_count() {
     let new = "{1}socket: 0, die: 1, 3 new uncorrectable hardware errors detected in umc block";
     let fatal = "{1}uncorrectable hardware error(ERREVENT_ATHUB_INTERRUPT) detected!";

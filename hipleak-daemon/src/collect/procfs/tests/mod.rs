@@ -1,7 +1,6 @@
 //! Tests on fixture trees in the kernel's formats, and in `live` on the running kernel.
 
 mod damage;
-mod driver;
 mod kernel_log;
 mod limits;
 mod live;
@@ -17,51 +16,51 @@ use std::path::{Path, PathBuf};
 
 use super::{Host, ProcessDir};
 
-const PID: u32 = 4242;
-const MIB: u64 = 1 << 20;
-const GIB: u64 = 1 << 30;
+pub const PID: u32 = 4242;
+pub const MIB: u64 = 1 << 20;
+pub const GIB: u64 = 1 << 30;
 
 /// A root folder with `proc` and `sys` in it, and the process [`PID`].
-struct Tree(tempfile::TempDir);
+pub struct Tree(tempfile::TempDir);
 
 impl Tree {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let tree = Self(tempfile::tempdir().unwrap());
         tree.write_own("stat", stat(b"python", 'S', 0x40_0100));
         tree
     }
 
-    fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+    pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
         self.0.path().canonicalize().unwrap().join(path)
     }
 
     /// The same, with its folder made.
-    fn prepare(&self, path: impl AsRef<Path>) -> PathBuf {
+    pub fn prepare(&self, path: impl AsRef<Path>) -> PathBuf {
         let path = self.path(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         path
     }
 
-    fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
+    pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
         fs::write(self.prepare(path), content).unwrap();
     }
 
-    fn write_own(&self, name: &str, content: impl AsRef<[u8]>) {
+    pub fn write_own(&self, name: &str, content: impl AsRef<[u8]>) {
         self.write(format!("proc/{PID}/{name}"), content);
     }
 
     /// Files of one line each.
-    fn set(&self, folder: &str, files: &[(&str, &dyn Display)]) {
+    pub fn set(&self, folder: &str, files: &[(&str, &dyn Display)]) {
         for (name, value) in files {
             self.write(format!("{folder}/{name}"), format!("{value}\n"));
         }
     }
 
-    fn link(&self, path: impl AsRef<Path>, target: impl AsRef<Path>) {
+    pub fn link(&self, path: impl AsRef<Path>, target: impl AsRef<Path>) {
         symlink(target, self.prepare(path)).unwrap();
     }
 
-    fn meminfo(&self, available: u64, swap: u64) {
+    pub fn meminfo(&self, available: u64, swap: u64) {
         let (available, swap) = (available >> 10, swap >> 10);
         let text = format!(
             "MemTotal:       131072000 kB\nMemFree:            1024 kB\nMemAvailable:   {available:8} kB\n\
@@ -70,11 +69,11 @@ impl Tree {
         self.write("proc/meminfo", text);
     }
 
-    fn host(&self) -> Host {
+    pub fn host(&self) -> Host {
         Host::new(self.path("proc"), self.path("sys"), self.path(""))
     }
 
-    fn process(&self) -> ProcessDir {
+    pub fn process(&self) -> ProcessDir {
         self.host().process(PID).unwrap()
     }
 }

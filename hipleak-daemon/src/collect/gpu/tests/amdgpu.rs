@@ -1,6 +1,7 @@
-use super::{GIB, MIB, PID, Tree};
+use crate::collect::gpu::fdinfo::parse_client;
+use crate::collect::gpu::{GpuUser, Gpus, amdgpu};
 use crate::collect::procfs::DriverMemory;
-use crate::collect::procfs::driver::parse_client;
+use crate::collect::procfs::tests::{GIB, MIB, PID, Tree};
 
 const KFD: &str = "sys/class/kfd/kfd";
 
@@ -35,13 +36,22 @@ fn gpu(tree: &Tree, minor: u32, vram: [u64; 2], gtt: [u64; 2]) -> String {
             ("mem_info_gtt_used", &(gtt[1] * GIB)),
         ],
     );
-    let properties = format!("simd_count 192\ndrm_render_minor {minor}\nhive_id 0");
-    let node = format!("{KFD}/topology/nodes/{}", minor - 127);
-    tree.set(
-        &node,
-        &[("gpu_id", &(minor + 9000)), ("properties", &properties)],
-    );
+    node(tree, minor, minor << 8, vram[0]);
     device
+}
+
+/// KFD's view of a GPU or partition.
+fn node(tree: &Tree, minor: u32, location: u32, gib: u64) {
+    let properties = format!("location_id {location}\ndomain 0\ndrm_render_minor {minor}");
+    let bank = format!("heap_type 1\nsize_in_bytes {}", gib * GIB);
+    tree.set(
+        &format!("{KFD}/topology/nodes/{}", minor - 127),
+        &[
+            ("gpu_id", &(minor + 9000)),
+            ("properties", &properties),
+            ("mem_banks/0/properties", &bank),
+        ],
+    );
 }
 
 fn card(tree: &Tree, minor: u32, vram: [u64; 2]) {
@@ -142,4 +152,93 @@ fn the_gpu_that_fills_first_sets_the_headroom() {
     }
     // Half of all growth lands on the second, which has 4 GiB left. The third is someone else's.
     assert_eq!(memory(&tree).unwrap().vram_headroom, Some(8 * GIB));
+}
+
+/// A process with 10 GiB on the first of eight GPUs and 2 GiB of GTT, all mapped for each.
+fn hive() -> Tree {
+    let tree = Tree::new();
+    for minor in 128..136 {
+        let (held, used) = if minor == 128 { (10, 12) } else { (0, 191) };
+        card(&tree, minor, [192, used]);
+        open(&tree, minor, minor, &fdinfo(minor, 10 * GIB, 2 * GIB));
+        request(&tree, minor, held * GIB);
+    }
+    tree
+}
+
+#[test]
+fn a_buffer_that_peers_map_counts_once_on_its_own_gpu() {
+    let expected = DriverMemory {
+        vram: 10 * GIB,
+        gtt: 2 * GIB,
+        vram_headroom: Some(180 * GIB),
+        gtt_headroom: Some(60 * GIB),
+        apu: false,
+    };
+    assert_eq!(memory(&hive()), Some(expected));
+}
+
+#[test]
+fn gpus_without_peer_access_add_up() {
+    let tree = Tree::new();
+    for (minor, held) in [(128, 8), (129, 4)] {
+        card(&tree, minor, [24, 10]);
+        open(&tree, minor, minor, &fdinfo(minor, held * GIB, GIB));
+        request(&tree, minor, held * GIB);
+    }
+    assert_eq!(memory(&tree).unwrap().vram, 12 * GIB);
+}
+
+#[test]
+fn a_closed_topology_costs_the_headroom_and_says_so() {
+    let tree = hive();
+    std::fs::remove_dir_all(tree.path(KFD).join("topology")).unwrap();
+    let found = memory(&tree).unwrap();
+    assert_eq!(
+        (found.vram, found.gtt, found.vram_headroom),
+        (10 * GIB, 2 * GIB, None)
+    );
+    let found = amdgpu::memory(&tree.host(), &tree.process(), PID).unwrap();
+    assert!(found.blind_spot.unwrap().contains("DeviceAllow"));
+}
+
+#[test]
+fn each_partition_has_its_own_part_of_the_card() {
+    for own in [128, 130] {
+        let tree = Tree::new();
+        card(&tree, 128, [192, 40]);
+        for minor in 128..136 {
+            node(&tree, minor, 0x6500 + minor - 128, 24);
+        }
+        open(&tree, 5, own, &fdinfo(4, 6 * GIB, 0));
+        request(&tree, own, 6 * GIB);
+        let neighbour = format!("{KFD}/proc/77");
+        tree.set(&neighbour, &[(&format!("vram_{}", own + 9000), &(3 * GIB))]);
+        tree.set(&neighbour, &[("vram_9135", &(20 * GIB))]);
+        assert_eq!(memory(&tree).unwrap().vram_headroom, Some(15 * GIB));
+    }
+}
+
+#[test]
+fn the_machine_names_the_gpus_that_hold_memory() {
+    let tree = hive();
+    tree.write(
+        "sys/class/drm/renderD128/device/product_name",
+        "AMD Instinct MI300X\n",
+    );
+    tree.write("sys/module/amdgpu/version", "6.14.14\n");
+    tree.set(
+        "proc/sys/kernel",
+        &[("hostname", &"pod-1"), ("osrelease", &"6.8.0-45")],
+    );
+    tree.write("etc/hostname", "# set by cloud-init\nnode-7\n");
+    let user = GpuUser {
+        host_pid: PID,
+        uses_cuda: false,
+    };
+    let gpus = Gpus::new(tree.host());
+    let machine = gpus.machine(gpus.memory(&tree.process(), user).as_ref());
+    let names = [machine.hostname, machine.kernel, machine.driver];
+    assert_eq!(names, ["node-7", "6.8.0-45", "amdgpu 6.14.14"]);
+    assert_eq!(machine.gpus, ["AMD Instinct MI300X (renderD128)"]);
 }

@@ -1,0 +1,3 @@
+//! Tests on fixture trees in the kernel's formats.
+
+pub mod amdgpu;
