@@ -4,6 +4,7 @@ pub mod backtest;
 mod check;
 mod descriptors;
 mod doctor;
+mod list;
 mod logger;
 pub mod report;
 mod run;

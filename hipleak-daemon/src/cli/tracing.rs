@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use clap::builder::BoolishValueParser;
+use clap::builder::{BoolishValueParser, EnumValueParser, PathBufValueParser};
 use wildmatch::WildMatch;
 
+use super::list::{self, Item, ItemParser, items};
 use crate::agent;
 use crate::agent::Selection;
 use crate::analysis::verdict::Sensitivity;
@@ -29,9 +30,10 @@ pub struct Args {
         env = "HIPLEAK_LIBRARY",
         value_name = "PATH",
         value_delimiter = ',',
+        value_parser = ItemParser(PathBufValueParser::new()),
         help_heading = "Libraries"
     )]
-    libraries: Vec<PathBuf>,
+    libraries: Vec<Item<PathBuf>>,
 
     /// Probe only the files that --library names
     #[arg(long, env = "HIPLEAK_NO_DISCOVERY", value_parser = BoolishValueParser::new(), help_heading = "Libraries")]
@@ -43,10 +45,11 @@ pub struct Args {
         env = "HIPLEAK_DISABLE_RUNTIME",
         value_name = "RUNTIME",
         value_delimiter = ',',
+        value_parser = ItemParser(EnumValueParser::<Runtime>::new()),
         ignore_case = true,
         help_heading = "Libraries"
     )]
-    disable_runtime: Vec<Runtime>,
+    disable_runtime: Vec<Item<Runtime>>,
 
     /// Never probe libraries whose path matches, with * and ?, so that their processes meet no probe
     #[arg(
@@ -54,9 +57,10 @@ pub struct Args {
         env = "HIPLEAK_EXCLUDE_LIBRARY",
         value_name = "PATTERN",
         value_delimiter = ',',
+        value_parser = list::pattern(),
         help_heading = "Libraries"
     )]
-    exclude_library: Vec<String>,
+    exclude_library: Vec<Item<WildMatch>>,
 
     /// How many processes to report, leakers first
     #[arg(long, env = "HIPLEAK_MAX_PROCESSES", value_name = "COUNT", default_value_t = 500, value_parser = clap::value_parser!(u32).range(1..=32_768), help_heading = "Probes")]
@@ -135,11 +139,11 @@ impl Args {
                 perf_links: self.perf_links,
             },
             discovery: discovery::Options {
-                libraries: self.libraries.clone(),
+                libraries: items(&self.libraries),
                 folders: Vec::new(),
                 discover: !self.no_discovery,
-                disabled_runtimes: self.disable_runtime.clone(),
-                excluded_paths: patterns(&self.exclude_library),
+                disabled_runtimes: items(&self.disable_runtime),
+                excluded_paths: items(&self.exclude_library),
                 ancestor: None,
             },
             selection: Selection::default(),
@@ -149,16 +153,6 @@ impl Args {
             kmsg: self.kmsg.clone(),
         }
     }
-}
-
-/// A stray comma sets no pattern, and a space after a comma is no part of one.
-pub fn patterns(texts: &[String]) -> Vec<WildMatch> {
-    texts
-        .iter()
-        .map(|text| text.trim())
-        .filter(|text| !text.is_empty())
-        .map(WildMatch::new)
-        .collect()
 }
 
 fn parse_ring_size(text: &str) -> Result<u32, &'static str> {

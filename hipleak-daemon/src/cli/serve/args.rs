@@ -4,10 +4,13 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use wildmatch::WildMatch;
+
 use crate::agent::{self, Filter, Selection};
 use crate::analysis::verdict::Sensitivity;
+use crate::cli::list::{self, Item, items};
 use crate::cli::logger::Verbosity;
-use crate::cli::tracing::{self, patterns};
+use crate::cli::tracing;
 use crate::server;
 use crate::store;
 
@@ -77,9 +80,10 @@ pub struct Args {
         env = "HIPLEAK_INCLUDE_PROCESS",
         value_name = "PATTERN",
         value_delimiter = ',',
+        value_parser = list::pattern(),
         help_heading = "Processes"
     )]
-    include_process: Vec<String>,
+    include_process: Vec<Item<WildMatch>>,
 
     /// Do not report processes whose name matches
     #[arg(
@@ -87,9 +91,10 @@ pub struct Args {
         env = "HIPLEAK_EXCLUDE_PROCESS",
         value_name = "PATTERN",
         value_delimiter = ',',
+        value_parser = list::pattern(),
         help_heading = "Processes"
     )]
-    exclude_process: Vec<String>,
+    exclude_process: Vec<Item<WildMatch>>,
 
     /// Report only processes whose cgroup path matches, such as */gpu.slice/*
     #[arg(
@@ -97,9 +102,10 @@ pub struct Args {
         env = "HIPLEAK_INCLUDE_CGROUP",
         value_name = "PATTERN",
         value_delimiter = ',',
+        value_parser = list::pattern(),
         help_heading = "Processes"
     )]
-    include_cgroup: Vec<String>,
+    include_cgroup: Vec<Item<WildMatch>>,
 
     /// Do not report processes whose cgroup path matches
     #[arg(
@@ -107,9 +113,10 @@ pub struct Args {
         env = "HIPLEAK_EXCLUDE_CGROUP",
         value_name = "PATTERN",
         value_delimiter = ',',
+        value_parser = list::pattern(),
         help_heading = "Processes"
     )]
-    exclude_cgroup: Vec<String>,
+    exclude_cgroup: Vec<Item<WildMatch>>,
 
     #[command(flatten)]
     pub tracing: tracing::Args,
@@ -121,8 +128,8 @@ pub struct Args {
 impl Args {
     pub fn options(&self) -> agent::Options {
         let filter = |include, exclude| Filter {
-            include: patterns(include),
-            exclude: patterns(exclude),
+            include: items(include),
+            exclude: items(exclude),
         };
         agent::Options {
             selection: Selection {
