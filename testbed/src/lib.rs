@@ -31,4 +31,4 @@ pub use setup::pocl::Pocl;
 pub use setup::python::Python;
 pub use setup::release::{Installed, Release};
 pub use setup::rocm::Rocm;
-pub use setup::{cache, command, debian, everything as set_up_everything, hazards, tools};
+pub use setup::{cache, command, conda, debian, everything as set_up_everything, hazards, tools};

@@ -6,7 +6,7 @@ mod cuda;
 mod demo;
 mod ebpf;
 mod llama;
-mod package;
+mod release;
 mod setup;
 mod stage;
 mod test;
@@ -29,9 +29,10 @@ enum Task {
     Ebpf(ebpf::Args),
     /// Check hipleak on an NVIDIA GPU, with PyTorch
     Cuda(cuda::Args),
-    /// Build the tarball, the .deb and the .rpm
-    Package(package::Args),
-    /// Check the packages and the probes on Debian's kernels, in qemu
+    /// Build the packages, the tarball, the image and the chart
+    #[command(alias = "package")]
+    Release(release::Args),
+    /// Check the release under real systemd, Kubernetes and Slurm, in qemu
     Vm(vm::Args),
     /// Fetch and build all that the tests need
     Setup(setup::Args),
@@ -45,7 +46,7 @@ fn main() -> anyhow::Result<()> {
         Task::Llama(args) => llama::run(&args),
         Task::Ebpf(args) => ebpf::run(&args),
         Task::Cuda(args) => cuda::run(&args),
-        Task::Package(args) => package::run(&args),
+        Task::Release(args) => release::run(&args),
         Task::Vm(args) => vm::run(&args),
         Task::Setup(args) => setup::run(&args),
     }

@@ -26,6 +26,7 @@ const PROGRAMS: [(&str, &str); 5] = [
 pub fn run(args: &Args) -> Result<()> {
     install_missing_programs()?;
     hipleak_testbed::set_up_everything(args.rocm)?;
+    crate::release::helm()?;
     eprintln!("The testbed is ready in {}", cache::dir().display());
     Ok(())
 }

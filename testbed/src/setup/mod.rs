@@ -3,6 +3,7 @@
 pub mod cache;
 pub mod command;
 mod compile;
+pub mod conda;
 pub mod debian;
 mod gguf;
 pub mod hazards;

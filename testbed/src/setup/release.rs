@@ -4,13 +4,11 @@ use std::fmt;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
-use std::process::Command;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow};
 
 use super::cache;
-use super::command::output;
 use super::compile::Toolchain;
 use super::debian::{Dependencies, Root, Suite, unpack};
 
@@ -107,15 +105,8 @@ impl Release {
     }
 
     fn install_from_conda(self) -> Result<PathBuf> {
-        let dir = cache::provide("conda-rocm", self.version(), |dir| {
-            eprintln!("Fetching ROCm {self} from conda-forge");
-            let mut create = Command::new("micromamba");
-            create.args(["create", "-y", "-q", "--always-copy", "-c", "conda-forge"]);
-            create.arg("-p").arg(dir.join("env"));
-            create.args(["rocr-runtime", "hip-runtime-amd"].map(|name| format!("{name}={self}")));
-            output(&mut create).map(drop)
-        })?;
-        Ok(dir.join("env"))
+        let [hsa, hip] = ["rocr-runtime", "hip-runtime-amd"].map(|name| format!("{name}={self}"));
+        super::conda::install("rocm", &[&hsa, &hip])
     }
 
     pub(super) fn toolchain(self) -> Result<Toolchain> {

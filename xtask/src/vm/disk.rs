@@ -10,9 +10,10 @@ use hipleak_testbed::cache;
 use hipleak_testbed::debian::{Dependencies, Suite, mirror, unpack};
 
 use crate::chore::{as_root, output, run};
-use crate::package::put;
+use crate::release::put;
 
-const PACKAGES: &str = "systemd-sysv,dbus,kmod,procps,bpftool,curl,jq,rpm,podman,crun";
+const PACKAGES: &str = "systemd-sysv,dbus,kmod,procps,bpftool,curl,jq,rpm,podman,crun,\
+    iproute2,openssl,containerd,prometheus,prometheus-alertmanager,slurmctld,slurmd,slurm-client";
 const JOB_UNIT: &str = include_str!("guest/job.service");
 
 /// Disks are numbered in any order, so the kernel finds its root by a partition's id.

@@ -9,7 +9,7 @@ use anyhow::Result;
 use hipleak_testbed::Release;
 
 use crate::chore::{output, workspace};
-use crate::package::put;
+use crate::release::put;
 
 /// A shell command. It runs as root, in a copy of the folder `guest/`.
 #[derive(Clone)]
@@ -20,6 +20,8 @@ pub struct Job {
     shares: Vec<(PathBuf, PathBuf)>,
     /// The kernel's lockdown mode.
     pub lockdown: &'static str,
+    /// Under emulation, the guest's clock gives an instruction 2 to this power of nanoseconds.
+    pub slowness: u8,
 }
 
 impl Job {
@@ -30,11 +32,20 @@ impl Job {
             shares: Vec::new(),
             // As under Secure Boot.
             lockdown: "integrity",
+            slowness: 3,
         }
     }
 
     pub fn in_lockdown(self, lockdown: &'static str) -> Self {
         Self { lockdown, ..self }
+    }
+
+    /// For programs that expect a real processor's speed, such as Kubernetes.
+    pub fn at_full_speed(self) -> Self {
+        Self {
+            slowness: 0,
+            ..self
+        }
     }
 
     pub fn export(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
@@ -55,6 +66,13 @@ impl Job {
 
     pub fn with_hipleak(self, hipleak: &Path) -> Self {
         self.share_at(hipleak, "/usr/local/bin/hipleak")
+    }
+
+    /// Adds a conda environment, last on the guest's `PATH`.
+    pub fn with_programs(mut self, prefix: &Path) -> Self {
+        let programs = quote(prefix.join("bin"));
+        self.exports.push(format!("PATH=$PATH:{programs}\n"));
+        self.share(prefix)
     }
 
     /// Adds ROCm, the null GPU and the workload, for `guest/workload`.

@@ -1,83 +1,57 @@
-//! `cargo xtask vm`: checks hipleak on Debian's kernels, under real systemd, in qemu.
+//! `cargo xtask vm`: checks hipleak under real systemd, Kubernetes and Slurm, in qemu.
 //!
 //! Each check is one boot. Its steps are a script in `guest/`.
 
+mod check;
 mod disk;
 mod job;
 mod kernel;
 mod probes;
 mod qemu;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use crate::chore::workspace;
-use crate::package;
+use crate::release;
+use check::Check;
 use job::Job;
-use kernel::Kernel;
+use kernel::{Debian, Kernel};
 
 /// What to run, and where.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Boot only these kernels
+    /// Boot only these kernels: Debian's 5.10, 6.1, 6.12 or 6.18, or the path of any image
     #[arg(long, value_delimiter = ',')]
     kernel: Vec<Kernel>,
+    /// An initramfs, for an image that lacks `NVMe` or ext4
+    #[arg(long, value_name = "FILE", requires = "kernel")]
+    initrd: Option<PathBuf>,
+    /// The modules of an image that lacks overlayfs or FUSE
+    #[arg(long, value_name = "DIR", requires = "kernel")]
+    modules: Option<PathBuf>,
     /// Run only these checks
     #[arg(long, value_delimiter = ',', conflicts_with = "command")]
     check: Vec<Check>,
     /// Run only the probe tests whose names contain one of these, instead of the usual set
     #[arg(long, value_name = "TEXT", value_delimiter = ',', conflicts_with_all = ["check", "command"])]
     filter: Vec<String>,
+    /// An earlier release's .deb, for the check `upgrade`
+    #[arg(long, value_name = "FILE")]
+    upgrade_from: Option<PathBuf>,
     /// Use an optimised binary, as the packages do
     #[arg(long)]
     release: bool,
+    /// Use this static binary, and build none
+    #[arg(long, value_name = "FILE", conflicts_with = "release")]
+    hipleak: Option<PathBuf>,
     /// A shell command to run as root instead of the checks. It finds `hipleak`, and `workload`,
     /// which runs on the null GPU and the libraries $HSA and $HIP
     #[arg(last = true)]
     command: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-enum Check {
-    /// The .deb and its confined unit, from installation to removal
-    Service,
-    /// The .rpm, the tarball and the container image
-    Formats,
-    /// A kernel that is too old is refused
-    OldKernel,
-    /// A kernel in lockdown is refused
-    Lockdown,
-    /// The probe tests
-    Probes,
-}
-
-impl Check {
-    fn kernels(self) -> &'static [Kernel] {
-        match self {
-            Self::Service | Self::Probes => &[Kernel::V6_1, Kernel::V6_12, Kernel::V6_18],
-            Self::Formats | Self::Lockdown => &[Kernel::V6_12],
-            Self::OldKernel => &[Kernel::V5_10],
-        }
-    }
-
-    fn job(self, hipleak: &Path, args: &Args) -> Result<Job> {
-        let with_packages = |script, pack: fn(&Path, &Path) -> Result<()>| {
-            let dist = workspace().join("target/vm/dist");
-            pack(hipleak, &dist)?;
-            Job::new(script).share_at(&dist, "/dist").with_workload()
-        };
-        let refusal = |cause| Job::new(format!("bash refusal.sh {cause}")).with_hipleak(hipleak);
-        match self {
-            Self::Service => with_packages("bash service.sh", package::pack_deb),
-            Self::Formats => with_packages("bash formats.sh", package::pack),
-            Self::OldKernel => Ok(refusal("5.15")),
-            Self::Lockdown => Ok(refusal("lockdown").in_lockdown("confidentiality")),
-            Self::Probes => probes::job(hipleak, args.profile(), &args.filter),
-        }
-    }
 }
 
 impl Args {
@@ -85,23 +59,38 @@ impl Args {
         if self.release { "release" } else { "dev" }
     }
 
-    fn checks(&self) -> &[Check] {
+    fn checks(&self) -> Vec<Check> {
+        let possible = |&check: &Check| check != Check::Upgrade || self.upgrade_from.is_some();
+        let all = Check::value_variants().iter().copied();
         match (&self.filter[..], &self.check[..]) {
-            ([_, ..], _) => &[Check::Probes],
-            ([], []) => Check::value_variants(),
-            ([], chosen) => chosen,
+            ([_, ..], _) => vec![Check::Probes],
+            ([], []) => all.filter(possible).collect(),
+            ([], chosen) => chosen.into(),
         }
     }
 
-    fn wants(&self, kernel: Kernel) -> bool {
-        self.kernel.contains(&kernel) || (self.kernel.is_empty() && kernel != Kernel::V6_18)
+    /// The kernels that were named, else the `usual` ones.
+    fn kernels(&self, usual: &[Debian]) -> Vec<Kernel> {
+        match &self.kernel[..] {
+            [] => usual.iter().copied().map(Kernel::Debian).collect(),
+            named => named.into(),
+        }
+    }
+
+    fn boot(&self, kernel: &Kernel, job: &Job, name: &str) -> Result<u8> {
+        let files = kernel.files(self.initrd.as_deref(), self.modules.as_deref())?;
+        qemu::boot(&files, job, &format!("{name}-{kernel}"))
     }
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    let built = match &args.hipleak {
+        Some(given) => given.clone(),
+        None => release::build_static(args.profile())?,
+    };
     // A copy, because cargo replaces its own whenever it builds tests.
     let hipleak = workspace().join("target/vm/hipleak");
-    package::install(&package::build_static(args.profile())?, &hipleak)?;
+    release::install(&built, &hipleak)?;
     if args.command.is_empty() {
         run_checks(&hipleak, args)
     } else {
@@ -113,38 +102,28 @@ fn run_command(hipleak: &Path, args: &Args) -> Result<()> {
     let job = Job::new(args.command.join(" "))
         .with_hipleak(hipleak)
         .with_workload()?;
-    let kernels = if args.kernel.is_empty() {
-        &Kernel::SUPPORTED[..]
-    } else {
-        &args.kernel
-    };
-    for &kernel in kernels {
-        let status = qemu::boot(kernel, &job)?;
-        ensure!(
-            status == 0,
-            "the command exited with {status} on Linux {kernel}"
-        );
+    for kernel in args.kernels(&Debian::SUPPORTED) {
+        let status = args.boot(&kernel, &job, "command")?;
+        ensure!(status == 0, "the command exited with {status} on {kernel}");
     }
     Ok(())
 }
 
 fn run_checks(hipleak: &Path, args: &Args) -> Result<()> {
     let mut results = Vec::new();
-    for &check in args.checks() {
-        let kernels: Vec<_> = check.kernels().iter().filter(|&&k| args.wants(k)).collect();
+    for check in args.checks() {
+        let mut kernels = args.kernels(check.usual_kernels());
+        kernels.retain(|kernel| kernel.is_too_old() == (check == Check::OldKernel));
         if kernels.is_empty() {
             continue;
         }
         let job = check.job(hipleak, args)?;
-        for &kernel in kernels {
-            eprintln!("\n== {check:?} on Linux {kernel}");
+        for kernel in kernels {
+            let name = format!("{check:?} on {kernel}");
+            eprintln!("\n== {name}");
             let start = Instant::now();
-            let passed = qemu::boot(kernel, &job)? == 0;
-            results.push((
-                passed,
-                format!("{check:?} on Linux {kernel}"),
-                start.elapsed(),
-            ));
+            let passed = args.boot(&kernel, &job, &format!("{check:?}"))? == 0;
+            results.push((passed, name, start.elapsed()));
         }
     }
     ensure!(

@@ -8,7 +8,7 @@ use hipleak_testbed::{Release, cache};
 
 use super::job::{Job, quote};
 use crate::chore::workspace;
-use crate::package::{link_statically, path_of};
+use crate::release::{link_statically, path_of};
 
 /// The tests that depend most on the kernel, by parts of their names. Emulation takes up to a
 /// minute to start each test's daemon, so these are few.

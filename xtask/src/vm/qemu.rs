@@ -1,7 +1,7 @@
 //! Boots one guest, with no network, and runs its job.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
@@ -9,7 +9,7 @@ use hipleak_testbed::debian::{Dependencies, Suite, unpack};
 
 use super::disk;
 use super::job::Job;
-use super::kernel::Kernel;
+use super::kernel::Files;
 use crate::chore::{run, workspace};
 
 /// Only ends a guest that hangs.
@@ -17,7 +17,7 @@ const TIME_LIMIT: &str = "2h";
 const MACHINE: &str = "-nodefaults -display none -no-reboot -machine q35 -m 3G";
 const KVM: &str = "-accel kvm -cpu host -smp 2";
 /// The guest's clock counts instructions, so that a busy host sets off no timeout in it.
-const EMULATION: &str = "-accel tcg -cpu Nehalem -icount shift=3";
+const EMULATION: &str = "-accel tcg -cpu Nehalem -icount";
 /// All but the first line only shortens the boot.
 const KERNEL_OPTIONS: &str = "rw rootwait console=ttyS0 panic=-1 systemd.unit=job.service \
     quiet mitigations=off cryptomgr.notests init_on_alloc=0 no_timer_check audit=0 \
@@ -25,19 +25,25 @@ const KERNEL_OPTIONS: &str = "rw rootwait console=ttyS0 panic=-1 systemd.unit=jo
     systemd.mask=systemd-journal-catalog-update.service";
 
 /// Shows the job's output as it comes, and returns its exit status.
-pub fn boot(kernel: Kernel, job: &Job) -> Result<u8> {
-    let (files, system) = (kernel.fetch()?, disk::system()?);
+pub fn boot(kernel: &Files, job: &Job, name: &str) -> Result<u8> {
+    let system = disk::system()?;
     let vm = workspace().join("target/vm");
     let scratch = tempfile::tempdir_in(&vm)?;
     let [tree, job_disk, status] = ["tree", "disk", "status"].map(|name| scratch.path().join(name));
-    let console = vm.join(format!("console-{kernel}.log"));
-    job.clone()
-        .share_at(&files.overlayfs, "/opt/overlayfs")
-        .lay_out(&tree)?;
+    let console = vm.join(format!("console-{name}.log"));
+    let with_module = |job: Job, module: &PathBuf| {
+        let name = module.file_name().unwrap_or_default();
+        job.share_at(module, Path::new("/opt/modules").join(name))
+    };
+    let modules = kernel.modules.iter();
+    modules.fold(job.clone(), with_module).lay_out(&tree)?;
     disk::job(&tree, &job_disk)?;
 
-    let mut qemu = qemu()?;
-    qemu.arg("-kernel").arg(files.image).arg("-append");
+    let mut qemu = qemu(job)?;
+    if let Some(initrd) = &kernel.initrd {
+        qemu.arg("-initrd").arg(initrd);
+    }
+    qemu.arg("-kernel").arg(&kernel.image).arg("-append");
     qemu.arg(format!(
         "root={} lockdown={} {KERNEL_OPTIONS}",
         disk::ROOT_PARTITION,
@@ -72,7 +78,7 @@ pub fn boot(kernel: Kernel, job: &Job) -> Result<u8> {
     })
 }
 
-fn qemu() -> Result<Command> {
+fn qemu(job: &Job) -> Result<Command> {
     let root = unpack(Suite::Bookworm, &["qemu-system-x86"], Dependencies::All)?;
     let program = root.command("usr/bin/qemu-system-x86_64");
     let mut qemu = Command::new("nice");
@@ -86,7 +92,12 @@ fn qemu() -> Result<Command> {
         qemu.arg("-L").arg(root.join(firmware));
     }
     qemu.args(MACHINE.split(' '));
-    qemu.args(if kvm_works() { KVM } else { EMULATION }.split(' '));
+    if kvm_works() {
+        qemu.args(KVM.split(' '));
+    } else {
+        qemu.args(EMULATION.split(' '));
+        qemu.arg(format!("shift={}", job.slowness));
+    }
     Ok(qemu)
 }
 

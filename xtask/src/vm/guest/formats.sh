@@ -37,7 +37,14 @@ tarball_installs() {
     rm -r /var/lib/hipleak
 }
 
-image_builds() { podman build --network=host -t hipleak /dist; }
+images_agree() {
+    local images settings='.[0].Config | [.Entrypoint, .Cmd, (.Env | sort), .ExposedPorts]'
+    podman load --input /dist/hipleak-*-image.tar
+    podman build --network=host -t built /dist
+    podman tag "$(podman images --quiet localhost/hipleak)" hipleak
+    images=$(for image in hipleak built; do podman inspect $image | jq -c "$settings"; done)
+    [ "$(uniq <<<"$images" | wc -l)" = 1 ]
+}
 
 # The options are those that the DaemonSet asks of its runtime.
 container_works() {
@@ -58,5 +65,5 @@ step "the .rpm installs, and counts the leaker" rpm_installs
 step "installing it again restarts the unit, and keeps the settings" rpm_upgrades
 step "erasing it leaves no probe" rpm_erases
 step "the tarball installs in /usr/local, and counts the leaker" tarball_installs
-step "the image builds" image_builds
+step "the image loads, and the Containerfile builds its like" images_agree
 step "its container counts the leaker and a fault, and names the caller" container_works

@@ -4,7 +4,7 @@
 failed=0
 trap '[ $failed = 0 ] || exit 1' EXIT
 
-# step "WHAT IT SHOWS" COMMAND...: a failure prints the step's trace and the daemon's journal.
+# step "WHAT IT SHOWS" COMMAND...: a failure prints the step's trace and the journal's end.
 step() {
     (
         set -euxo pipefail
@@ -17,7 +17,7 @@ step() {
     else
         failed=1
         echo "FAILED  $1"
-        { tail -n 40 /run/step.log && journalctl -n 20 -u hipleak; } | sed 's/^/          /'
+        { tail -n 40 /run/step.log && journalctl -n 40; } | sed 's/^/          /'
     fi
 }
 
@@ -29,7 +29,7 @@ not() { if "$@"; then return 1; fi; }
 
 # Polls a command. The limit only ends a check that has failed.
 eventually() {
-    local deadline=$((SECONDS + 180))
+    local deadline=$((SECONDS + ${PATIENCE:-180}))
     until "$@" 2>/dev/null; do
         [ $SECONDS -lt $deadline ] || { "$@"; return; }
         sleep 5

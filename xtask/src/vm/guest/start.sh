@@ -3,13 +3,15 @@
 # and its exit status to the third.
 
 prepare() {
-    local place
+    local place module
     while read -r place; do
         mkdir -p "$(dirname "$place")"
         if [ -d "/job/shares$place" ]; then mkdir -p "$place"; else touch "$place"; fi
         mount --bind "/job/shares$place" "$place" || return
     done </job/shares.txt
-    insmod /opt/overlayfs/overlay.ko*
+    for module in /opt/modules/*; do
+        [ ! -e "$module" ] || insmod "$module" || return
+    done
 }
 
 export HOME=/root LANG=C.UTF-8 PATH=$PATH:/job/guest

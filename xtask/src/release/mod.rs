@@ -1,10 +1,13 @@
-//! `cargo xtask package`: a static binary in a tarball, a `.deb` and an `.rpm`, with the files for
-//! containers and Kubernetes beside them.
+//! `cargo xtask release`: a static binary in a `.deb`, an `.rpm`, a tarball and an image, with the
+//! Helm chart and checksums beside them.
 
+mod chart;
 mod formats;
-mod manifests;
+mod image;
 mod settings;
 mod stage;
+#[cfg(test)]
+mod tests;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,6 +16,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::chore::{self, Executable, cargo, executables_with, workspace};
+pub use chart::helm;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -22,14 +26,20 @@ pub struct Args {
     /// Pack an unoptimised binary, which builds sooner
     #[arg(long)]
     debug: bool,
+    /// Pack this static binary, and build none
+    #[arg(long, value_name = "FILE", conflicts_with = "debug")]
+    hipleak: Option<PathBuf>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let binary = build_static(if args.debug { "dev" } else { "release" })?;
+    let binary = match &args.hipleak {
+        Some(given) => given.clone(),
+        None => build_static(if args.debug { "dev" } else { "release" })?,
+    };
     let dist = workspace().join("target/dist");
     pack(&binary, &dist)?;
     formats::lint_deb(&dist)?;
-    eprintln!("The packages are in {}", dist.display());
+    eprintln!("Release {VERSION} is in {}", dist.display());
     Ok(())
 }
 
@@ -70,8 +80,11 @@ pub fn pack_deb(binary: &Path, dist: &Path) -> Result<()> {
 pub fn pack(binary: &Path, dist: &Path) -> Result<()> {
     pack_deb(binary, dist)?;
     formats::rpm(dist)?;
+    image::write(&stage::root(), dist)?;
     formats::tarball(&stage::root(), dist)?;
-    manifests::write(dist)?;
+    chart::write(dist)?;
+    let probe = source("packaging/recipes/liveness-probe.yaml")?;
+    put(&dist.join("liveness-probe.yaml"), probe)?;
     write_checksums(dist)
 }
 
@@ -81,6 +94,15 @@ fn write_checksums(dist: &Path) -> Result<()> {
         .filter_map(|path| Some(path.file_name()?.to_owned()));
     let sums = chore::output(Command::new("sha256sum").args(names).current_dir(dist))?;
     put(&dist.join("SHA256SUMS"), sums)
+}
+
+/// A command that packs files of `dir`, owned by root, and waits for their names.
+fn tar(archive: &Path, dir: &Path) -> Command {
+    let mut tar = Command::new("tar");
+    tar.args(["--create", "--auto-compress", "--sort=name"]);
+    tar.args(["--owner=0", "--group=0", "--mode=u=rwX,go=rX"]);
+    tar.arg("--file").arg(archive).current_dir(dir);
+    tar
 }
 
 fn files_in(dir: &Path) -> Result<Vec<PathBuf>> {

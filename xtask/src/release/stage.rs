@@ -5,27 +5,32 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap_complete::Shell;
 
-use super::{empty_dir, files_in, install, put, settings, source};
+use super::{empty_dir, files_in, install, put, settings};
 use crate::chore::{cargo, output, run, workspace};
 
-pub const UNIT: &str = "usr/lib/systemd/system/hipleak.service";
+pub const BINARY: &str = "usr/bin/hipleak";
+pub const UNITS: &str = "usr/lib/systemd/system";
 pub const SETTINGS: &str = "etc/hipleak/hipleak.env";
-const DOCS: &str = "usr/share/doc/hipleak";
+pub const DOCS: &str = "usr/share/doc/hipleak";
+const SCRIPTS: &str = "usr/libexec/hipleak";
+const DATA: &str = "usr/share/hipleak";
 
-/// From the checkout, to the package.
-const COPIES: [(&str, &str); 6] = [
-    ("packaging/systemd/hipleak.service", UNIT),
-    (
-        "packaging/systemd/hipleak.sysusers",
-        "usr/lib/sysusers.d/hipleak.conf",
-    ),
-    ("dashboards/alerts.yml", "usr/share/hipleak/alerts.yml"),
-    ("dashboards/hipleak.json", "usr/share/hipleak/hipleak.json"),
-    ("LICENSE-APACHE", "usr/share/doc/hipleak/LICENSE-APACHE"),
-    ("LICENSE-MIT", "usr/share/doc/hipleak/LICENSE-MIT"),
+/// A file of the checkout, and its folder in the package.
+const COPIES: [(&str, &str); 11] = [
+    ("packaging/systemd/hipleak.service", UNITS),
+    ("packaging/systemd/hipleak.conf", "usr/lib/sysusers.d"),
+    ("packaging/recipes/hipleak-restart@.service", UNITS),
+    ("packaging/recipes/hipleak-restart@.timer", UNITS),
+    ("packaging/recipes/restart-unit", SCRIPTS),
+    ("packaging/recipes/drain-node", SCRIPTS),
+    ("dashboards/alerts.yml", DATA),
+    ("dashboards/hipleak.json", DATA),
+    ("CHANGELOG.md", DOCS),
+    ("LICENSE-APACHE", DOCS),
+    ("LICENSE-MIT", DOCS),
 ];
 
 const COMPLETIONS: [(Shell, &str); 3] = [
@@ -45,15 +50,14 @@ pub fn root() -> PathBuf {
 pub fn lay_out(binary: &Path) -> Result<()> {
     let root = root();
     empty_dir(&root)?;
-    install(binary, &root.join("usr/bin/hipleak"))?;
-    for (from, to) in COPIES {
-        put(&root.join(to), source(from)?)?;
-    }
-    for page in files_in(&workspace().join("docs"))? {
-        fs::copy(
-            &page,
-            root.join(DOCS).join(page.file_name().unwrap_or_default()),
-        )?;
+    install(binary, &root.join(BINARY))?;
+    let listed = COPIES.map(|(file, folder)| (workspace().join(file), folder));
+    let pages = files_in(&workspace().join("docs"))?.into_iter();
+    for (file, folder) in pages.map(|page| (page, DOCS)).chain(listed) {
+        let folder = root.join(folder);
+        fs::create_dir_all(&folder)?;
+        fs::copy(&file, folder.join(file.file_name().unwrap_or_default()))
+            .with_context(|| format!("cannot copy {}", file.display()))?;
     }
     put(&root.join(DOCS).join("THIRD-PARTY"), third_party()?)?;
     put(

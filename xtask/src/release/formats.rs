@@ -6,8 +6,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::stage::{SETTINGS, UNIT};
-use super::{VERSION, files_in, put};
+use super::stage::{SETTINGS, UNITS};
+use super::{VERSION, files_in, put, tar};
 use crate::chore::{cargo, find, run, workspace};
 
 pub fn deb(dist: &Path) -> Result<()> {
@@ -33,11 +33,12 @@ pub fn rpm(dist: &Path) -> Result<()> {
 
 /// Rearranges `staged` for `/usr/local`, so it comes last.
 pub fn tarball(staged: &Path, dist: &Path) -> Result<()> {
-    let unit = fs::read_to_string(staged.join(UNIT))?;
-    put(
-        &staged.join(UNIT),
-        unit.replace("/usr/bin/", "/usr/local/bin/"),
-    )?;
+    for unit in files_in(&staged.join(UNITS))? {
+        put(
+            &unit,
+            fs::read_to_string(&unit)?.replace("=/usr/", "=/usr/local/"),
+        )?;
+    }
     // As an example only, so that unpacking a newer version keeps the host's settings.
     fs::rename(
         staged.join(SETTINGS),
@@ -45,19 +46,8 @@ pub fn tarball(staged: &Path, dist: &Path) -> Result<()> {
     )?;
     let top = format!("hipleak-{VERSION}");
     fs::rename(staged.join("usr"), staged.join(&top))?;
-
-    let mut tar = Command::new("tar");
-    tar.args([
-        "--create",
-        "--gzip",
-        "--sort=name",
-        "--owner=0",
-        "--group=0",
-        "--mode=u=rwX,go=rX",
-    ]);
-    tar.arg("--file")
-        .arg(dist.join(format!("{top}-x86_64-linux.tar.gz")));
-    run(tar.arg(top).current_dir(staged))
+    let archive = dist.join(format!("{top}-x86_64-linux.tar.gz"));
+    run(tar(&archive, staged).arg(top))
 }
 
 /// Fails if lintian finds an error in the `.deb`.
@@ -86,16 +76,4 @@ fn tool(name: &str, version: &str) -> Result<Command> {
     let mut command = Command::new(program);
     command.current_dir(workspace());
     Ok(command)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::VERSION;
-    use crate::package::source;
-
-    #[test]
-    fn the_changelog_begins_with_this_version() {
-        let changelog = source("packaging/deb/changelog").unwrap();
-        assert!(changelog.starts_with(&format!("hipleak ({VERSION}-1) ")));
-    }
 }
