@@ -51,7 +51,7 @@ pub mod monitor {
 
     impl Monitor {
         pub fn recall(&mut self, memories: Memories) {
-            self.restore(memories);
+            self.tracker.restore(self.of_the_living(memories));
         }
 
         pub fn recalls(&self, pid: u32) -> bool {

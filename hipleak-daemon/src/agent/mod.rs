@@ -119,14 +119,14 @@ impl Agent {
         Ok(agent)
     }
 
-    /// Goes on from the histories of an earlier run. Call it before the first sample.
-    pub(crate) fn restore(&mut self, mut checkpoint: Checkpoint) {
+    /// The part of an earlier run's checkpoint that still holds.
+    pub(crate) fn of_the_living(&self, mut checkpoint: Checkpoint) -> Checkpoint {
         let same_boot = self.host.boot_id().is_ok_and(|id| id == checkpoint.boot_id);
         checkpoint.retain(|id| {
             let process = self.host.process(id.pid);
             same_boot && process.is_ok_and(|process| process.stat().start_ticks == id.start_ticks)
         });
-        self.tracker.restore(checkpoint);
+        checkpoint
     }
 
     /// The histories that a later run needs.

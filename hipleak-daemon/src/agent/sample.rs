@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io::ErrorKind;
+use std::os::unix::process::ExitStatusExt;
 
 use hipleak_common::Tally;
 
@@ -9,11 +10,13 @@ use super::Agent;
 use super::attach::{Budget, Coverage, Mapped, Target, User, Windows};
 use super::sampler::Sampler;
 use crate::catalog::Resource;
-use crate::collect::bpf::{Attacher, Record};
+use crate::collect::bpf::{self, Attacher, Record};
 use crate::collect::gpu::NVML_HELPER;
 use crate::collect::procfs::{KernelLog, ProcessDir};
-use crate::model::observation::{Calls, MappedLibrary, Pause, ProcessId, ProcessSample, Sample};
-use crate::model::{Daemon, Loss};
+use crate::model::observation::{
+    Calls, Exit, MappedLibrary, Pause, ProcessId, ProcessSample, Sample,
+};
+use crate::model::{Daemon, ExitStatus, Loss};
 use crate::recording::Recorder;
 use crate::text;
 
@@ -68,8 +71,9 @@ impl Agent {
         self.jobs.usage_reader.follow(&sample.processes);
         let is_wanted = |serial| live.contains(&serial) || u64::from(serial) > newest_serial;
         self.sampler.retain(is_wanted, ignored);
-        // The kernel tells of both before the process ends, so asking last misses none.
+        // The kernel tells of these before the process ends, so asking last misses none.
         sample.oom_victims = self.tables.take_oom_victims();
+        sample.exits = self.tables.take_exits().into_iter().map(exit).collect();
         let faults = self.kernel_log.iter_mut().flat_map(KernelLog::poll);
         sample.faults = faults
             .map(|event| (event.fault, event.pid, event.count))
@@ -99,6 +103,7 @@ impl Agent {
             started_at: self.host.started_at(stat.start_ticks),
             cpu_seconds: stat.cpu_seconds,
             memory: process.memory().ok(),
+            input_bytes: process.input_bytes().ok(),
             calls: record.map(|record| calls(record, &self.sampler)),
             program: user.map(|user| user.incarnation),
             libraries: user.map(|user| user.libraries.iter().map(library).collect()),
@@ -133,6 +138,15 @@ impl Agent {
                 .collect(),
             ..Daemon::default()
         }
+    }
+}
+
+fn exit(exit: bpf::Exit) -> Exit {
+    let by_signal = || ExitStatus::Signal(exit.status.signal().unwrap_or_default());
+    Exit {
+        serial: exit.serial,
+        status: exit.status.code().map_or_else(by_signal, ExitStatus::Code),
+        failed: exit.failed,
     }
 }
 

@@ -32,8 +32,8 @@ impl Alerts {
             since.is_some_and(|since| at - since >= wait)
         };
         let [soon, approaching] = &mut self.pending_since;
-        let critical = fires(soon, leaking, SOON);
-        let warning = fires(approaching, !leaking, APPROACHING) || leaking;
+        let critical = fires(soon, leaking, SOON) || process.critical.limit.is_some();
+        let warning = fires(approaching, !leaking && !critical, APPROACHING) || leaking;
         self.first_warning_at = self.first_warning_at.or(warning.then(|| whole_seconds(at)));
         self.first_critical_at = self
             .first_critical_at

@@ -4,8 +4,14 @@ use std::cmp::Reverse;
 
 use super::caller::{self, Activity};
 use crate::catalog::{Resource, Runtime};
-use crate::model::{Diagnosis, Footprint, Frame, Gauge, Layer, Process, ResourceUse, State};
+use crate::model::observation::Quantity;
+use crate::model::{Diagnosis, Frame, Layer, Point, Process, ResourceUse, State};
 
+/// Healthy caches of kernels, graphs and buffers gain less than this once they are warm.
+const MANY_OBJECTS: f64 = 250.0;
+const MANY_BYTES: f64 = 32.0 * 1024.0 * 1024.0;
+/// Any growth matters that reaches a limit within so many seconds.
+const SOON: f64 = 4.0 * 3600.0;
 /// KFD's limit on the events of one process.
 const KFD_EVENTS: u64 = 4096;
 
@@ -18,14 +24,15 @@ pub fn conclude(process: &mut Process) {
         .map(|worst| worst.state)
         .unwrap_or_default();
     process.diagnosis = diagnose(process);
-    process.caller = caller::of(process);
+    let is_healthy = process.diagnosis.is_none() && !process.is_grave();
+    process.caller = caller::of(process).filter(|_| !is_healthy);
     process.notes = notes(&process.resources);
 }
 
 fn diagnose(process: &Process) -> Option<Diagnosis> {
     let resources = &process.resources;
     let in_hsa = |used: &&ResourceUse| used.resource.runtime() == Runtime::Hsa;
-    let rising = || resources.iter().filter(|used| used.state != State::Stable);
+    let rising = || resources.iter().filter(|used| is_suspect(used));
     let lower = rising().find(in_hsa);
     // Allocations hold no signals, so a cache that is filling must not take the blame for them.
     let is_bystander = |upper: &ResourceUse| {
@@ -69,9 +76,26 @@ fn diagnose(process: &Process) -> Option<Diagnosis> {
             // Nothing says whether the handles above balance.
             Some(_) => return None,
         },
-        (None, None) => beyond_the_calls(&process.footprint)?,
+        (None, None) => beyond_the_calls(process)?,
     };
     Some(Diagnosis { layer, reason })
+}
+
+/// Whether a resource leaks, or grows by more than a healthy process's caches do.
+fn is_suspect(used: &ResourceUse) -> bool {
+    let grows = used.state == State::Growing;
+    used.state == State::Leaking
+        || (grows && late_gain(&used.history) >= MANY_OBJECTS)
+        || (grows && late_gain(&used.bytes_history) >= MANY_BYTES)
+}
+
+/// What a history gained in its second half, by when most warm-ups are over.
+fn late_gain(history: &[Point]) -> f64 {
+    let [(from, _), .., (until, latest)] = *history else {
+        return 0.0;
+    };
+    let late = history.iter().filter(|(at, _)| *at >= from.midpoint(until));
+    latest - late.fold(latest, |lowest, &(_, value)| lowest.min(value))
 }
 
 /// The runtime that makes these HSA objects, or `None` for the program itself.
@@ -97,51 +121,71 @@ fn maker(used: &ResourceUse, process: &Process) -> Option<Runtime> {
     }
 }
 
-fn beyond_the_calls(footprint: &Footprint) -> Option<(Layer, String)> {
-    let grows = |gauge: &Option<Gauge>| {
-        gauge
-            .as_ref()
-            .is_some_and(|gauge| gauge.growth_per_second > 0.0)
+fn beyond_the_calls(process: &Process) -> Option<(Layer, String)> {
+    let footprint = &process.footprint;
+    let soon = process
+        .forecasts
+        .iter()
+        .filter(|next| next.seconds <= SOON)
+        .map(|next| next.limit);
+    let near: Vec<_> = soon
+        .chain(process.critical)
+        .chain(process.death.iter().filter_map(|death| death.limit))
+        .collect();
+    let grows = |quantity: Quantity| {
+        footprint.gauge(quantity).is_some_and(|gauge| {
+            let many = if quantity.is_in_bytes() {
+                MANY_BYTES
+            } else {
+                MANY_OBJECTS
+            };
+            // A small process may matter long before it has gained that much.
+            let enough = (gauge.value as f64 / 4.0).clamp(many / 8.0, many);
+            gauge.growth_per_second > 0.0
+                && (late_gain(&gauge.history) >= enough
+                    || near.iter().any(|limit| limit.counts().contains(&quantity)))
+        })
     };
-    let Footprint {
-        memory,
-        vram,
-        gtt,
-        descriptors,
-        mappings,
-    } = footprint;
     let below = [
-        (vram, "the driver's VRAM grows"),
-        (gtt, "the driver's GTT grows"),
-        (descriptors, "descriptors pile up"),
-        (mappings, "mappings pile up"),
+        (Quantity::Vram, "the driver's VRAM grows"),
+        (Quantity::Gtt, "the driver's GTT grows"),
+        (Quantity::Descriptors, "descriptors pile up"),
+        (Quantity::Mappings, "mappings pile up"),
     ];
+    let is_level = process
+        .resources
+        .iter()
+        .all(|used| used.state == State::Stable);
     let found: Vec<_> = below
         .into_iter()
-        .filter(|(gauge, _)| grows(gauge))
+        .filter(|&(quantity, _)| grows(quantity))
         .map(|(_, words)| words)
         .collect();
     if !found.is_empty() {
         return Some((
             Layer::BelowRuntime,
-            format!("Every counted call balances, yet {}.", found.join(" and ")),
+            if is_level {
+                format!("Every counted call balances, yet {}.", found.join(" and "))
+            } else {
+                format!(
+                    "The counted calls hardly grow, yet {}.",
+                    found.join(" and ")
+                )
+            },
         ));
     }
-    grows(memory).then(|| {
-        (
-            Layer::Heap,
-            "Memory grows while every GPU resource is level, so this is no GPU leak.".to_owned(),
-        )
-    })
+    let reason = if is_level {
+        "Memory grows while every GPU resource is level, so this is no GPU leak."
+    } else {
+        "Memory grows by far more than any count of GPU objects."
+    };
+    grows(Quantity::Memory).then(|| (Layer::Heap, reason.to_owned()))
 }
 
 /// Findings that are worth a sentence of their own.
 fn notes(resources: &[ResourceUse]) -> Vec<String> {
-    let past_limit = |used: &ResourceUse| {
-        used.resource == Resource::HsaSignal
-            && used.state != State::Stable
-            && used.outstanding > KFD_EVENTS
-    };
+    let past_limit =
+        |used: &ResourceUse| used.resource == Resource::HsaSignal && used.outstanding > KFD_EVENTS;
     let note = "The driver has only 4,096 events for a process's signals. Past that no call fails, but waits on newer signals spin a core.";
     resources
         .iter()
@@ -155,7 +199,7 @@ fn notes(resources: &[ResourceUse]) -> Vec<String> {
 mod tests {
     use super::*;
     use crate::analysis::tracker::Meter;
-    use crate::model::Site;
+    use crate::model::{Footprint, Gauge, Site};
 
     fn leaking(resource: Resource, callers: &[&str]) -> ResourceUse {
         let frame = |module: &&str| Frame {
@@ -220,6 +264,7 @@ mod tests {
     fn memory_that_only_grows_does_not_explain_a_leak_of_signals() {
         let cache = ResourceUse {
             state: State::Growing,
+            bytes_history: vec![(0.0, 0.0), (100.0, 1e8), (200.0, 2e8)],
             ..leaking(Resource::HipDeviceMemory, &[])
         };
         let signals = leaking(Resource::HsaSignal, &["libamdhip64.so.7", "server"]);
@@ -232,7 +277,8 @@ mod tests {
     #[test]
     fn growth_that_no_call_explains_is_below_the_runtime_or_plain_heap() {
         let growing = Some(Gauge {
-            growth_per_second: 1.0,
+            growth_per_second: 1e6,
+            history: vec![(0.0, 0.0), (100.0, 1e8), (200.0, 2e8)],
             ..Gauge::default()
         });
         let heap = Footprint {
@@ -254,8 +300,11 @@ mod tests {
     }
 
     #[test]
-    fn a_signal_leak_past_the_drivers_events_gets_a_note() {
-        let past = leaking(Resource::HsaSignal, &[]);
+    fn signals_past_the_drivers_events_get_a_note_even_at_a_level_count() {
+        let past = ResourceUse {
+            state: State::Stable,
+            ..leaking(Resource::HsaSignal, &[])
+        };
         assert!(
             notes(&[ResourceUse {
                 outstanding: 4000,

@@ -1,4 +1,5 @@
-//! When growing processes will reach their limits. Those that share a limit use it up together.
+//! When growing processes will reach their limits. Those that share a limit use it up together,
+//! and the forecast goes to those that cause the growth.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -6,6 +7,9 @@ use super::tracker::Footprint;
 use super::verdict::{Growth, time_to_exhaustion};
 use crate::model::observation::{Headroom, Quantity};
 use crate::model::{Forecast, Limit};
+
+/// A process is a cause if it takes this much of what the one that takes most does.
+const CAUSE: f64 = 0.25;
 
 /// What several processes can draw on.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -15,16 +19,19 @@ enum Pool {
     Own(u32, Limit),
 }
 
-/// One growing figure of one process, and a limit that it grows towards.
+/// One growing amount of one process, and a limit that it grows towards.
 struct Claim {
     pid: u32,
-    limit: Limit,
+    quantity: Quantity,
     pool: Pool,
     headroom: u64,
     /// The seconds since that was read.
     age: f64,
     growth: Growth,
 }
+
+/// A claim, and the seconds until a narrower limit stops its growth.
+type Member<'a> = (&'a Claim, f64);
 
 /// The forecasts of each process that has any, nearest first.
 pub fn of_all<'a>(
@@ -34,86 +41,109 @@ pub fn of_all<'a>(
     let mut claims = Vec::new();
     for (pid, footprint) in footprints {
         for &(Headroom { limit, pool, left }, read_at) in &footprint.headroom {
-            let growths = counted_by(limit)
-                .iter()
-                .map(|&quantity| footprint.growth(quantity));
+            let claim = |&quantity: &Quantity| Claim {
+                pid,
+                quantity,
+                pool: pool.map_or(Pool::Own(pid, limit), |pool| Pool::Shared(limit, pool)),
+                headroom: left,
+                age: (at - read_at).max(0.0),
+                growth: footprint.growth(quantity),
+            };
             claims.extend(
-                growths
-                    .filter(|growth| growth.per_second > 0.0)
-                    .map(|growth| Claim {
-                        pid,
-                        limit,
-                        pool: pool.map_or(Pool::Own(pid, limit), |pool| Pool::Shared(limit, pool)),
-                        headroom: left,
-                        age: (at - read_at).max(0.0),
-                        growth,
-                    }),
+                limit
+                    .counts()
+                    .iter()
+                    .map(claim)
+                    .filter(|claim| claim.growth.per_second > 0.0),
             );
         }
     }
     settle(&claims)
 }
 
-fn counted_by(limit: Limit) -> &'static [Quantity] {
-    match limit {
-        Limit::CgroupMemory => &[Quantity::Memory],
-        // GTT is the host's memory too, though no cgroup is charged for it.
-        Limit::HostMemory => &[Quantity::Memory, Quantity::Gtt],
-        Limit::Vram => &[Quantity::Vram],
-        Limit::Gtt => &[Quantity::Gtt],
-        Limit::Descriptors => &[Quantity::Descriptors],
-        Limit::Mappings => &[Quantity::Mappings],
+/// `claims` come by process.
+fn settle(claims: &[Claim]) -> BTreeMap<u32, Vec<Forecast>> {
+    let mut rates: HashMap<Pool, f64> = HashMap::new();
+    for claim in claims {
+        *rates.entry(claim.pool).or_default() += claim.growth.per_second;
     }
+    let by_process = || claims.chunk_by(|a, b| a.pid == b.pid);
+    let mut pools: HashMap<Pool, Vec<Member>> = HashMap::new();
+    for own in by_process() {
+        for claim in own {
+            let stops_after = (own.iter())
+                .filter(|other| other.quantity == claim.quantity && other.headroom < claim.headroom)
+                .map(|narrower| narrower.headroom as f64 / rates[&narrower.pool])
+                .fold(f64::INFINITY, f64::min);
+            pools
+                .entry(claim.pool)
+                .or_default()
+                .push((claim, stops_after));
+        }
+    }
+    for members in pools.values_mut() {
+        members.sort_by(|a, b| a.1.total_cmp(&b.1));
+    }
+
+    let of_process = |own: &[Claim]| {
+        let mut forecasts: Vec<_> = own
+            .iter()
+            .filter_map(|claim| forecast(claim, &pools[&claim.pool]))
+            .collect();
+        forecasts.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        // Of the limits on memory, only the nearest is ever reached.
+        let mut seen = Vec::new();
+        forecasts.retain(|next| {
+            let counted = next.limit.counts()[0];
+            let is_first = !seen.contains(&counted);
+            seen.push(counted);
+            is_first
+        });
+        (own[0].pid, forecasts)
+    };
+    by_process().map(of_process).collect()
 }
 
-fn settle(claims: &[Claim]) -> BTreeMap<u32, Vec<Forecast>> {
-    let mut pools: HashMap<&Pool, Vec<Growth>> = HashMap::new();
-    for claim in claims {
-        pools.entry(&claim.pool).or_default().push(claim.growth);
-    }
-    let mut nearest: Vec<_> = claims
-        .iter()
-        .filter_map(|claim| {
-            // Neighbours count with their mean rate over this one's span. Otherwise one that loads
-            // a model for some minutes would make an emergency of a slow old leak.
-            let span = claim.growth.span;
-            let mean_rate = |other: &Growth| other.per_second * (other.span / span).min(1.0);
-            let growth = Growth {
-                per_second: pools[&claim.pool].iter().map(mean_rate).sum(),
-                span,
-            };
-            let seconds = time_to_exhaustion(claim.headroom as f64, growth)?;
-            Some((
-                claim.pid,
-                Forecast {
-                    limit: claim.limit,
-                    seconds: (seconds - claim.age).max(0.0),
-                    headroom: claim.headroom,
-                },
-            ))
-        })
-        .collect();
-    nearest.sort_by(|a, b| a.1.seconds.total_cmp(&b.1.seconds));
-
-    // Of the limits on memory, only the nearest is ever reached.
-    let kind = |limit| {
-        if limit == Limit::CgroupMemory {
-            Limit::HostMemory
-        } else {
-            limit
-        }
-    };
-    let mut forecasts: BTreeMap<u32, Vec<Forecast>> = BTreeMap::new();
-    for (pid, forecast) in nearest {
-        let own = forecasts.entry(pid).or_default();
-        if own
+/// `members` come in the order in which they stop.
+fn forecast(claim: &Claim, members: &[Member]) -> Option<Forecast> {
+    // Neighbours count with their mean rate over this one's span. Otherwise one that loads a model
+    // for some minutes would make an emergency of a slow old leak.
+    let Growth {
+        per_second: own_rate,
+        span,
+    } = claim.growth;
+    let neighbours = || {
+        (members
             .iter()
-            .all(|nearer| kind(nearer.limit) != kind(forecast.limit))
-        {
-            own.push(forecast);
+            .filter(|(other, _)| !std::ptr::eq(*other, claim)))
+        .map(|(Claim { growth, .. }, stop)| {
+            (growth.per_second * (growth.span / span).min(1.0), *stop)
+        })
+    };
+    let mut left = claim.headroom as f64;
+    let mut rate = own_rate + neighbours().map(|(rate, _)| rate).sum::<f64>();
+    for (stopping, after) in neighbours() {
+        if rate * after >= left {
+            break;
         }
+        (left, rate) = (left - stopping * after, (rate - stopping).max(own_rate));
     }
-    forecasts
+    let seconds = time_to_exhaustion(
+        left,
+        Growth {
+            per_second: rate,
+            span,
+        },
+    )?;
+    let horizon = seconds.max(1.0);
+    let is_cause =
+        neighbours().all(|(rate, after)| own_rate * horizon >= CAUSE * rate * after.min(horizon));
+    let (Pool::Shared(limit, _) | Pool::Own(_, limit)) = claim.pool;
+    is_cause.then_some(Forecast {
+        limit,
+        seconds: (seconds - claim.age).max(0.0),
+        headroom: claim.headroom,
+    })
 }
 
 #[cfg(test)]
@@ -124,7 +154,7 @@ mod tests {
         let (Pool::Shared(limit, _) | Pool::Own(_, limit)) = pool;
         Claim {
             pid,
-            limit,
+            quantity: limit.counts()[0],
             pool,
             headroom,
             age: 0.0,
@@ -163,8 +193,20 @@ mod tests {
             )
         });
         claims[0].growth.span = 6.0 * 3600.0;
-        assert!(times(&claims, 1)[0].1 > 9.0 * 3600.0);
+        assert_eq!(times(&claims, 1), []);
         assert!(times(&claims, 2)[0].1 < 1000.0);
+    }
+
+    #[test]
+    fn a_neighbour_counts_only_as_far_as_its_own_limit_lets_it_grow() {
+        let host = Pool::Shared(Limit::HostMemory, 0);
+        let claims = [
+            claim(1, host, 10_000, 1.0),
+            claim(2, host, 10_000, 100.0),
+            claim(2, Pool::Shared(Limit::CgroupMemory, 7), 1000, 100.0),
+        ];
+        assert_eq!(times(&claims, 1), [(Limit::HostMemory, 9000.0)]);
+        assert_eq!(times(&claims, 2), [(Limit::CgroupMemory, 10.0)]);
     }
 
     #[test]

@@ -7,5 +7,6 @@ mod forecast;
 pub(crate) mod gate;
 pub(crate) mod ledger;
 pub(crate) mod level;
+mod steady;
 pub(crate) mod tracker;
 pub mod verdict;

@@ -130,6 +130,8 @@ pub struct WorkloadDeaths {
     pub ended_at: f64,
     /// Why it died.
     pub death: Death,
+    /// Who made what grew.
+    pub caller: Option<super::Caller>,
 }
 
 /// A runtime library file.

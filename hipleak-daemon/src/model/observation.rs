@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Daemon, Fault, LibraryStatus, Limit, Machine, RuntimeInfo, Unit, Workload};
+use super::{
+    Daemon, ExitStatus, Fault, Footprint, Gauge, LibraryStatus, Limit, Machine, RuntimeInfo, Unit,
+    Workload,
+};
 use crate::analysis::ledger::{Counters, Summary};
 use crate::catalog::Resource;
 
@@ -55,10 +58,21 @@ pub struct Sample {
     pub unreadable: Vec<u32>,
     /// Pids that the OOM killer has chosen since the last sample.
     pub oom_victims: Vec<u32>,
+    /// The programs that have exited since then.
+    pub exits: Vec<Exit>,
     /// GPU faults since then, each with the pid that the log names and a count.
     pub faults: Vec<(Fault, Option<u32>, u64)>,
     /// What the collectors say of themselves.
     pub daemon: Daemon,
+}
+
+/// The end of a program that had made a call. An exec is no exit.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Exit {
+    pub serial: u32,
+    pub status: ExitStatus,
+    /// The last [`Count::failed`] of each resource that had any.
+    pub failed: BTreeMap<Resource, u64>,
 }
 
 /// A process that maps a runtime or has called one.
@@ -71,6 +85,8 @@ pub struct ProcessSample {
     pub started_at: f64,
     pub cpu_seconds: f64,
     pub memory: Option<u64>,
+    /// What it has read, plus what it has mapped from files now.
+    pub input_bytes: Option<u64>,
     pub calls: Option<Calls>,
     /// Discovery's number for its program, which an exec changes. `None` until it is found.
     pub program: Option<u64>,
@@ -116,6 +132,8 @@ pub struct Count {
     pub epoch: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub lost_releases: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed: u64,
 }
 
 impl From<&hipleak_common::Counter> for Count {
@@ -128,6 +146,7 @@ impl From<&hipleak_common::Counter> for Count {
             spilled: counter.spilled,
             epoch: counter.epoch,
             lost_releases: counter.lost_releases,
+            failed: counter.failed,
         }
     }
 }
@@ -165,6 +184,50 @@ pub enum Quantity {
     Gtt,
     Descriptors,
     Mappings,
+}
+
+impl Quantity {
+    /// Its name in a sentence.
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Memory => "memory",
+            Self::Vram => "VRAM",
+            Self::Gtt => "GTT",
+            Self::Descriptors => "descriptors",
+            Self::Mappings => "mappings",
+        }
+    }
+
+    pub fn is_in_bytes(self) -> bool {
+        !matches!(self, Self::Descriptors | Self::Mappings)
+    }
+}
+
+impl Limit {
+    /// What counts against it.
+    pub(crate) fn counts(self) -> &'static [Quantity] {
+        match self {
+            Self::CgroupMemory => &[Quantity::Memory],
+            // GTT is the host's memory too, though no cgroup is charged for it.
+            Self::HostMemory => &[Quantity::Memory, Quantity::Gtt],
+            Self::Vram => &[Quantity::Vram],
+            Self::Gtt => &[Quantity::Gtt],
+            Self::Descriptors => &[Quantity::Descriptors],
+            Self::Mappings => &[Quantity::Mappings],
+        }
+    }
+}
+
+impl Footprint {
+    pub(crate) fn gauge(&self, quantity: Quantity) -> Option<&Gauge> {
+        match quantity {
+            Quantity::Memory => self.memory.as_ref(),
+            Quantity::Vram => self.vram.as_ref(),
+            Quantity::Gtt => self.gtt.as_ref(),
+            Quantity::Descriptors => self.descriptors.as_ref(),
+            Quantity::Mappings => self.mappings.as_ref(),
+        }
+    }
 }
 
 /// The figures that are expensive to read, or that wait for a lock of the process.
@@ -211,6 +274,7 @@ pub struct Scan {
 pub struct Scrape {
     pub levels: Vec<(Resource, Unit, f64)>,
     pub cpu_seconds: Option<f64>,
+    pub input_bytes: Option<u64>,
     pub usage: Usage,
 }
 

@@ -74,6 +74,52 @@ pub struct Process {
     /// Where it ran.
     #[serde(default)]
     pub machine: Machine,
+    /// Its exit code or signal, if it has exited and hipleak saw how.
+    #[serde(default)]
+    pub exit: Option<ExitStatus>,
+    /// In a stored report of a process that went on: when its growth was found to have ended.
+    #[serde(default)]
+    pub cleared_at: Option<f64>,
+}
+
+impl Process {
+    /// Whether it leaks, is about to reach a limit, or was killed by one.
+    pub(crate) fn is_grave(&self) -> bool {
+        self.state == State::Leaking
+            || self.critical.is_some()
+            || self.death.is_some()
+            || self.ended.is_some_and(|ending| ending.oom_killed)
+    }
+}
+
+/// How a process exited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ExitStatus {
+    /// With this code.
+    Code(i32),
+    /// By this signal.
+    Signal(i32),
+}
+
+impl ExitStatus {
+    /// Whether it finished, or was asked to stop. Many programs exit with 128 plus the signal.
+    pub(crate) fn is_clean_stop(self) -> bool {
+        let asks_to_stop = |signal| [libc::SIGTERM, libc::SIGINT, libc::SIGHUP].contains(&signal);
+        match self {
+            Self::Code(code) => code == 0 || asks_to_stop(code.wrapping_sub(128)),
+            Self::Signal(signal) => asks_to_stop(signal),
+        }
+    }
+}
+
+impl std::fmt::Display for ExitStatus {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exited with code {code}"),
+            Self::Signal(signal) => write!(f, "was killed by signal {signal}"),
+        }
+    }
 }
 
 /// The call site that accounts for most of a process's growth.

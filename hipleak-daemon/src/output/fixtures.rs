@@ -380,6 +380,7 @@ pub fn urgent_host() -> Snapshot {
     host.daemon.deaths.push(WorkloadDeaths {
         comm: dead.comm,
         workload: dead.workload,
+        caller: None,
         count: 2,
         pid: dead.pid,
         ended_at: NOW - 700.0,

@@ -9,7 +9,7 @@ use super::file::{self, Unusable};
 use super::folder::{Folder, Lock};
 use super::names;
 use super::trouble::{Kind, Trouble};
-use crate::model::{Process, State};
+use crate::model::Process;
 
 pub const MOST_REPORTS: usize = 256;
 pub const MOST_REPORT_BYTES: u64 = 32 << 20;
@@ -25,9 +25,9 @@ pub enum Change {
     Remove,
 }
 
-/// Which reports stay longest: the newest, and a leak or an OOM kill counts as a month newer.
+/// Which reports stay longest: the newest, and a leak or a death counts as a month newer.
 pub fn worth(process: &Process) -> f64 {
-    let grave = process.state == State::Leaking || process.ended.is_some_and(|end| end.oom_killed);
+    let grave = process.is_grave();
     process.observed_at + f64::from(grave) * 30.0 * 86_400.0
 }
 

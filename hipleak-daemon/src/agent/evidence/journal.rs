@@ -1,6 +1,6 @@
 //! Logs one line when a verdict changes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::catalog::Resource;
 use crate::model::{Accuracy, Process, State};
@@ -9,20 +9,42 @@ use crate::text;
 
 /// The states that were last logged, where they were not stable.
 #[derive(Default)]
-pub struct Journal(HashMap<(u32, Resource), State>);
+pub struct Journal {
+    states: HashMap<(u32, Resource), State>,
+    critical: HashSet<u32>,
+}
 
 impl Journal {
-    /// Logs the changes. Returns whether a leak began or ended.
+    /// Logs the changes. Returns whether a leak began or ended, or a limit came near.
     pub fn follow(&mut self, processes: &[Process]) -> bool {
         let mut changed = false;
+        for process in processes {
+            let (pid, name) = (process.pid, || {
+                workload_name(&process.comm, &process.workload)
+            });
+            match process.critical {
+                Some(limit) if self.critical.insert(pid) => {
+                    changed = true;
+                    log::warn!(
+                        "{}, pid {pid}, is about to reach its {} limit; `hipleak report {pid}` says what grows",
+                        name(),
+                        limit.name()
+                    );
+                }
+                None if self.critical.remove(&pid) => {
+                    log::info!("{}, pid {pid}, is no longer about to reach a limit", name());
+                }
+                _ => {}
+            }
+        }
         for (process, used) in processes
             .iter()
             .flat_map(|process| process.resources.iter().map(move |used| (process, used)))
         {
             let (pid, resource) = (process.pid, used.resource);
             let before = match used.state {
-                State::Stable => self.0.remove(&(pid, resource)),
-                state => self.0.insert((pid, resource), state),
+                State::Stable => self.states.remove(&(pid, resource)),
+                state => self.states.insert((pid, resource), state),
             };
             let before = before.unwrap_or_default();
             if before == used.state {
@@ -56,6 +78,7 @@ impl Journal {
     }
 
     pub fn forget(&mut self, pid: u32) {
-        self.0.retain(|&(of, _), _| of != pid);
+        self.critical.remove(&pid);
+        self.states.retain(|&(of, _), _| of != pid);
     }
 }

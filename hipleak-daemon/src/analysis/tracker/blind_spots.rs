@@ -21,7 +21,9 @@ pub fn of(process: &Tracked) -> Vec<String> {
                 .map(|(resource, reason)| format!("{resource} is not counted: {reason}")),
         );
     }
-    if process.late {
+    if process.meters.values().any(|meter| meter.carried.is_some()) {
+        spots.push("hipleak was restarted, and carried the counts and call sites over. Calls in between were missed".to_owned());
+    } else if process.late {
         spots.push("The process had loaded a runtime before the probes were in place, so objects from before then have no call site".to_owned());
     }
     if let Some(failure) = process

@@ -1,47 +1,67 @@
-//! What one run of hipleak leaves for the next, so that a restart resets no verdict.
+//! What one run of hipleak leaves for the next, so that a restart resets no verdict and no forecast.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::footprint::Footprint;
 use super::meter::{Meter, Past};
 use super::process::Tracked;
+use super::workloads::Workloads;
 use crate::catalog::Resource;
 use crate::model::observation::ProcessId;
+use crate::model::{Process, Site, Workload};
 
-/// The histories of the worst processes, up to this many resources in all, are kept.
-const MOST_RESOURCES: usize = 1024;
+/// The histories of the worst processes are kept, up to this many resources and amounts in all.
+const MOST_SERIES: usize = 1024;
+/// Stacks are large, so only this many frames of theirs are.
+const MOST_FRAMES: usize = 1 << 15;
 
-/// The histories of the live processes.
+/// The histories of the live processes, and of the workloads.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Checkpoint {
     /// Pids and start times begin again with each boot.
     pub(crate) boot_id: String,
     processes: BTreeMap<u32, Saved>,
+    #[serde(default)]
+    pub(super) workloads: Workloads,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Saved {
     start_ticks: u64,
     comm: String,
     resources: BTreeMap<Resource, Past>,
+    workload: Option<Workload>,
+    executed_at: Option<f64>,
+    footprint: Footprint,
+    sites: BTreeMap<Resource, Vec<Site>>,
+    /// When their ages were taken, in Unix seconds.
+    observed_at: f64,
 }
 
 impl Checkpoint {
-    pub(super) fn of(worst_first: Vec<&Tracked>) -> Self {
-        let mut resources = 0;
-        let kept = worst_first
-            .into_iter()
-            .filter(|process| !process.meters.is_empty())
-            .take_while(|process| {
-                resources += process.meters.len();
-                resources <= MOST_RESOURCES
+    pub(super) fn of(worst_first: Vec<&Tracked>, workloads: &Workloads) -> Self {
+        let (mut series, mut frames) = (0, 0);
+        let saved = worst_first.into_iter().map(|process| {
+            let mut saved = Saved::of(process);
+            saved.sites.retain(|_, sites| {
+                frames += sites.iter().map(|site| site.frames.len()).sum::<usize>();
+                !sites.is_empty() && frames <= MOST_FRAMES
+            });
+            (process.id.pid, saved)
+        });
+        let kept = saved
+            .filter(|(_, saved)| saved.series() > 0)
+            .take_while(|(_, saved)| {
+                series += saved.series();
+                series <= MOST_SERIES
             });
         Self {
-            processes: kept
-                .map(|process| (process.id.pid, Saved::of(process)))
-                .collect(),
-            ..Self::default()
+            boot_id: String::new(),
+            processes: kept.collect(),
+            workloads: workloads.clone(),
         }
     }
 
@@ -55,6 +75,22 @@ impl Checkpoint {
         self.processes.contains_key(&pid)
     }
 
+    /// Release 0.1 kept call sites in its reports only.
+    pub(crate) fn add_sites_of(&mut self, report: &Process) {
+        if let Some(saved) = self
+            .processes
+            .get_mut(&report.pid)
+            .filter(|saved| saved.sites.is_empty())
+        {
+            saved.sites = report
+                .resources
+                .iter()
+                .map(|used| (used.resource, used.sites.clone()))
+                .collect();
+            saved.observed_at = report.observed_at;
+        }
+    }
+
     pub(super) fn take(&mut self, id: ProcessId) -> Option<Saved> {
         (self.processes.remove(&id.pid)).filter(|saved| saved.start_ticks == id.start_ticks)
     }
@@ -62,19 +98,39 @@ impl Checkpoint {
 
 impl Saved {
     fn of(process: &Tracked) -> Self {
+        let meters = || process.meters.iter();
         Self {
             start_ticks: process.id.start_ticks,
             comm: process.comm.clone(),
-            resources: (process.meters.iter())
+            resources: meters()
                 .map(|(&resource, meter)| (resource, meter.past.clone()))
                 .collect(),
+            workload: process.workload.clone(),
+            executed_at: process.executed_at,
+            footprint: process.footprint.growing_part(),
+            sites: meters()
+                .map(|(&resource, meter)| (resource, meter.ages_and_sites().1))
+                .collect(),
+            observed_at: process.observed_at,
         }
     }
 
-    pub fn restore(self, process: &mut Tracked) {
-        process.comm = self.comm;
+    fn series(&self) -> usize {
+        self.resources.len() + self.footprint.figures.len()
+    }
+
+    pub fn restore(mut self, process: &mut Tracked) {
+        let mut resume = |resource, past| {
+            let sites = self.sites.remove(&resource).unwrap_or_default();
+            Meter::resume(resource, past, sites, self.observed_at)
+        };
         process.meters = (self.resources.into_iter())
-            .map(|(resource, past)| (resource, Meter::resume(resource, past)))
+            .map(|(resource, past)| (resource, resume(resource, past)))
             .collect();
+        (process.comm, process.footprint) = (crate::text::printable(self.comm), self.footprint);
+        process.executed(self.executed_at);
+        if let Some(workload) = self.workload {
+            process.name(workload);
+        }
     }
 }

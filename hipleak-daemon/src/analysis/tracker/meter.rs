@@ -2,12 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::carried::Carried;
 use crate::analysis::ledger::{Counters, Summary};
 use crate::analysis::level::{Level, gauge};
-use crate::analysis::verdict::{Detector, Sample, Sensitivity, Unit, Verdict};
+use crate::analysis::verdict::{Detector, Growth, Sample, Sensitivity, Unit, Verdict};
 use crate::catalog::Resource;
 use crate::model::observation::Count;
-use crate::model::{Accuracy, Point, ResourceUse, State};
+use crate::model::{Accuracy, AgeBucket, Point, ResourceUse, Site, State};
+
+/// A repeat of the predecessor's leak stays one through a pause of so many seconds.
+const REPEAT_HOLDS: f64 = 300.0;
 
 pub struct Meter {
     resource: Resource,
@@ -15,6 +19,13 @@ pub struct Meter {
     pub past: Past,
     pub summary: Option<Summary>,
     pub paused_seconds: f64,
+    pub carried: Option<Carried>,
+    /// Whether a scan has given the level.
+    is_corrected: bool,
+    /// Until when on the tracker's clock the objects, and the bytes, repeat a predecessor's leak.
+    repeats_until: [Option<f64>; 2],
+    /// The time of the last sample, in Unix seconds.
+    at: f64,
 }
 
 /// What a restart of hipleak must not lose.
@@ -82,32 +93,83 @@ impl Series {
 
 impl Meter {
     pub fn new(resource: Resource) -> Self {
-        Self::resume(
-            resource,
-            Past {
-                objects: Series::new(Unit::Objects),
-                bytes: resource.has_bytes().then(|| Series::new(Unit::Bytes)),
-            },
-        )
-    }
-
-    /// Goes on from an earlier run of hipleak. The kernel's counters have begun again at zero.
-    pub fn resume(resource: Resource, mut past: Past) -> Self {
-        past.objects.rebase(0.0);
-        past.bytes.iter_mut().for_each(|bytes| bytes.rebase(0.0));
         Self {
             resource,
             level: Level::new(resource),
-            past,
+            past: Past {
+                objects: Series::new(Unit::Objects),
+                bytes: resource.has_bytes().then(|| Series::new(Unit::Bytes)),
+            },
             summary: None,
             paused_seconds: 0.0,
+            carried: None,
+            is_corrected: false,
+            repeats_until: [None; 2],
+            at: 0.0,
+        }
+    }
+
+    /// Goes on from an earlier run of hipleak, which took the ages of `sites` at `at`.
+    pub fn resume(resource: Resource, mut past: Past, sites: Vec<Site>, at: f64) -> Self {
+        let carry = |series: &mut Series| {
+            series.rebase(series.latest.max(0.0));
+            series.latest
+        };
+        let (objects, bytes) = (
+            carry(&mut past.objects),
+            past.bytes.as_mut().map_or(0.0, carry),
+        );
+        Self {
+            past,
+            carried: (objects > 0.0).then_some(Carried {
+                objects,
+                bytes,
+                sites,
+                at,
+            }),
+            ..Self::new(resource)
         }
     }
 
     /// Adds the present level to the history.
     pub fn observe(&mut self, moment: Moment) {
-        self.observe_level(Unit::Objects, self.level.objects(), moment);
-        self.observe_level(Unit::Bytes, self.level.bytes(), moment);
+        // A bulk release has ended them.
+        self.carried.take_if(|_| self.level.counter.epoch > 0);
+        self.at = moment.at;
+        self.repeats_until = self
+            .repeats_until
+            .map(|until| until.filter(|&until| moment.now < until));
+        for unit in self.units() {
+            self.observe_level(unit, self.level_in(unit), moment);
+        }
+    }
+
+    pub fn units(&self) -> impl Iterator<Item = Unit> + use<> {
+        [Unit::Objects]
+            .into_iter()
+            .chain(self.resource.has_bytes().then_some(Unit::Bytes))
+    }
+
+    /// What the counter shows, and what it lacks since a restart unless a scan has made up for that.
+    pub fn level_in(&self, unit: Unit) -> f64 {
+        let (objects, bytes) = (self.level.objects(), self.level.bytes());
+        match (unit, self.unscanned()) {
+            (Unit::Objects, carried) => objects + carried.map_or(0.0, |carried| carried.objects),
+            (Unit::Bytes, None) => bytes,
+            // Those that were freed since are taken to be of the mean size.
+            (Unit::Bytes, Some(carried)) => {
+                bytes.max(0.0) + carried.bytes * (1.0 + objects.min(0.0) / carried.objects)
+            }
+        }
+    }
+
+    fn unscanned(&self) -> Option<&Carried> {
+        self.carried.as_ref().filter(|_| !self.is_corrected)
+    }
+
+    /// Notes that it grows as it did before its predecessor died.
+    pub fn repeats(&mut self, unit: Unit, now: f64) {
+        self.repeats_until[unit as usize] = Some(now + REPEAT_HOLDS);
     }
 
     pub fn observe_level(&mut self, unit: Unit, level: f64, moment: Moment) {
@@ -121,11 +183,12 @@ impl Meter {
     /// Takes `missed` as the number of objects that the counter lacks, and always has.
     pub fn correct(&mut self, missed: f64) {
         self.level.correct(missed);
+        self.is_corrected = true;
         self.past.objects.rebase(self.level.objects());
     }
 
     pub fn outstanding(&self) -> u64 {
-        gauge(self.level.objects())
+        gauge(self.level_in(Unit::Objects))
     }
 
     pub fn counters(&self) -> Counters {
@@ -146,11 +209,29 @@ impl Meter {
     }
 
     pub fn state_in(&self, unit: Unit) -> State {
-        self.detector(unit).state()
+        let repeats = self.repeats_until[unit as usize].map(|_| State::Leaking);
+        repeats.unwrap_or_else(|| self.detector(unit).state())
+    }
+
+    pub fn is_leaking(&self) -> bool {
+        self.state() == State::Leaking
+    }
+
+    pub fn growth_in(&self, unit: Unit) -> Growth {
+        self.detector(unit).growth()
     }
 
     pub fn verdict_in(&self, unit: Unit) -> Verdict {
-        self.detector(unit).verdict()
+        let verdict = self.detector(unit).verdict();
+        if verdict.state == self.state_in(unit) {
+            return verdict;
+        }
+        Verdict {
+            state: State::Leaking,
+            reason: "The floor rises as it did in the workload's last process, which died of it."
+                .to_owned(),
+            ..verdict
+        }
     }
 
     fn detector(&self, unit: Unit) -> &Detector {
@@ -166,29 +247,55 @@ impl Meter {
         }
     }
 
+    pub fn ages_and_sites(&self) -> (Vec<AgeBucket>, Vec<Site>) {
+        let outstanding = self.outstanding();
+        if outstanding == 0 {
+            return Default::default();
+        }
+        let carried = self
+            .carried
+            .as_ref()
+            .filter(|carried| !carried.sites.is_empty());
+        let mut summary = self.summary.clone();
+        // Samples from windows stand for the pauses too; those of a late process do not stand for its past.
+        let has_past = self.level.accuracy() == Accuracy::Scanned || self.carried.is_some();
+        if let Some(summary) = summary
+            .as_mut()
+            .filter(|summary| carried.is_none() && (summary.has_gaps || has_past))
+        {
+            summary.share_out_of(outstanding);
+        }
+        let (ages, mut sites) = summary
+            .map(|summary| (summary.ages, summary.sites))
+            .unwrap_or_default();
+        let Some(carried) = carried else {
+            return (ages, sites);
+        };
+        carried.add_sites(
+            &mut sites,
+            outstanding as f64,
+            self.level_in(Unit::Bytes),
+            self.at,
+        );
+        (Vec::new(), sites)
+    }
+
     /// `memory_growth` is that of the whole process, in bytes a second.
     pub fn describe(&self, memory_growth: f64) -> ResourceUse {
         let Past { objects, bytes } = &self.past;
         let (outstanding, verdict) = (self.outstanding(), self.verdict_in(self.worse()));
         let growth_per_second = objects.detector.growth().per_second;
-        let mut summary = self.summary.clone().filter(|_| outstanding > 0);
-        // Samples from windows stand for the pauses too; those of a late process do not stand for its past.
-        if let Some(summary) = summary
-            .as_mut()
-            .filter(|summary| summary.has_gaps || self.level.accuracy() == Accuracy::Scanned)
-        {
-            summary.share_out_of(outstanding);
-        }
-        let (ages, sites) = summary
-            .map(|summary| (summary.ages, summary.sites))
-            .unwrap_or_default();
+        let (ages, sites) = self.ages_and_sites();
         ResourceUse {
             resource: self.resource,
             outstanding,
-            outstanding_bytes: bytes.as_ref().map(|_| gauge(self.level.bytes())),
+            outstanding_bytes: bytes.as_ref().map(|_| gauge(self.level_in(Unit::Bytes))),
             acquired: self.level.counter.acquired,
             released: self.level.counter.released,
-            accuracy: self.level.accuracy(),
+            // Calls in either direction may have been missed during a restart.
+            accuracy: self
+                .unscanned()
+                .map_or_else(|| self.level.accuracy(), |_| Accuracy::Inexact),
             throttled: self.level.is_throttled(),
             paused_seconds: self.paused_seconds,
             state: verdict.state,
@@ -226,7 +333,7 @@ mod tests {
         }
         let before = meter.describe(0.0).history;
         assert_eq!(before.last(), Some(&(15.0, 300.0)));
-        let resumed = Meter::resume(Resource::HipEvent, meter.past);
+        let resumed = Meter::resume(Resource::HipEvent, meter.past, Vec::new(), 15.0);
         assert_eq!(resumed.describe(0.0).history, before);
     }
 }

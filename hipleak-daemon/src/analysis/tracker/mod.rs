@@ -3,15 +3,20 @@
 //! `serve`, `run` and `backtest` all drive this, so each question has one answer.
 
 mod blind_spots;
+mod carried;
 mod checkpoint;
+mod critical;
+mod ending;
 mod footprint;
 mod meter;
 mod process;
+mod refusals;
 mod scans;
 #[cfg(test)]
 pub(crate) mod tests;
+mod workloads;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
 pub use self::checkpoint::Checkpoint;
@@ -19,10 +24,14 @@ pub use self::footprint::Footprint;
 pub use self::meter::Meter;
 use self::meter::Moment;
 pub use self::process::Tracked;
+use self::workloads::Workloads;
 use super::forecast;
 use super::gate::Gate;
 use crate::model::observation::{Command, Observation, ProcessId, ProcessSample, Sample};
-use crate::model::{Daemon, Ending, Fault, Process, Sensitivity, Snapshot};
+use crate::model::{Daemon, Fault, Process, Sensitivity, Snapshot};
+
+/// How many programs that ended with no exit are remembered.
+const MOST_EXECS: usize = 256;
 
 /// One sample.
 pub struct Round {
@@ -40,7 +49,10 @@ pub struct Tracker {
     processes: BTreeMap<u32, Tracked>,
     /// What an earlier run knew of the processes that have yet to be seen again.
     restored: Checkpoint,
+    workloads: Workloads,
     ended: Vec<Process>,
+    /// When each process that may have executed another program was last seen with the old one.
+    execs: VecDeque<(ProcessId, f64)>,
     /// The time of the last sample, in Unix seconds.
     at: f64,
     /// The seconds that have passed, on a clock that is never set back.
@@ -62,6 +74,7 @@ impl Tracker {
 
     /// Goes on from an earlier run. Call it before the first sample.
     pub fn restore(&mut self, checkpoint: Checkpoint) {
+        self.workloads.clone_from(&checkpoint.workloads);
         self.restored = checkpoint;
     }
 
@@ -72,7 +85,7 @@ impl Tracker {
 
     /// What a later run needs.
     pub fn checkpoint(&self) -> Checkpoint {
-        Checkpoint::of(self.worst_first())
+        Checkpoint::of(self.worst_first(), &self.workloads)
     }
 
     pub fn processes(&self) -> &BTreeMap<u32, Tracked> {
@@ -85,7 +98,7 @@ impl Tracker {
         match observation {
             Observation::Sample(sample) => return self.sample(*sample),
             Observation::Workload(id, workload) => {
-                self.with(id, |process| process.workload = Some(workload));
+                self.with(id, |process| process.name(workload));
             }
             Observation::Usage(id, usage) => {
                 self.with(id, |process| process.footprint.settle(usage, now, crowd));
@@ -105,7 +118,7 @@ impl Tracker {
                     ..ProcessSample::default()
                 });
                 process.observe_scrape(moment, scrape);
-                self.forecast();
+                self.judge();
             }
         }
         Vec::new()
@@ -119,6 +132,7 @@ impl Tracker {
             unexported_processes: (ranked.len() - processes.len()) as u64,
             late_processes: self.late_processes,
             faults: self.faults.clone(),
+            deaths: self.workloads.deaths(self.at),
             ..self.daemon.clone()
         };
         let round = Round {
@@ -170,6 +184,13 @@ impl Tracker {
         }
         for process in self.processes.values_mut() {
             process.oom_killed |= sample.oom_victims.contains(&process.id.pid);
+            let serial = process.calls.as_ref().map(|calls| calls.serial);
+            if let Some(exit) = sample.exits.iter().find(|exit| Some(exit.serial) == serial) {
+                process.exit = Some(exit.status);
+                process
+                    .refusals
+                    .observe(exit.failed.clone().into_iter(), moment.now);
+            }
         }
 
         let mut seen: BTreeMap<_, _> = sample
@@ -185,11 +206,7 @@ impl Tracker {
         for (pid, process) in ended {
             // A successor joins with the next sample, when discovery has caught up with it.
             seen.remove(&pid);
-            let (at, oom_killed) = (moment.at, process.oom_killed);
-            self.ended.push(Process {
-                ended: Some(Ending { at, oom_killed }),
-                ..process.describe()
-            });
+            self.end(process);
         }
 
         let mut commands = Vec::new();
@@ -201,22 +218,50 @@ impl Tracker {
                 self.late_processes += u64::from(process.late && !was_late);
             }
         }
-        self.forecast();
+        self.judge();
         commands
+    }
+
+    fn end(&mut self, mut process: Tracked) {
+        let (report, pattern) = ending::conclude(&mut process, self.at, self.now);
+        if let Some(pattern) = pattern {
+            self.workloads.died(&process, &report, pattern);
+        }
+        if process.exit.is_none() {
+            self.execs.truncate(MOST_EXECS - 1);
+            self.execs.push_front((process.id, process.observed_at));
+        }
+        self.ended.push(report);
     }
 
     fn admit(&mut self, seen: &ProcessSample) -> &mut Tracked {
         self.processes.entry(seen.id.pid).or_insert_with(|| {
             self.joined += 1;
-            Tracked::new(seen, self.joined, self.restored.take(seen.id))
+            let mut process =
+                Tracked::new(seen, self.joined, self.now, self.restored.take(seen.id));
+            process.executed(
+                self.execs
+                    .iter()
+                    .find(|(id, _)| *id == seen.id)
+                    .map(|&(_, at)| at),
+            );
+            process
         })
     }
 
-    fn forecast(&mut self) {
+    fn judge(&mut self) {
         let footprints = self.processes.iter().map(|(&pid, p)| (pid, &p.footprint));
         let mut forecasts = forecast::of_all(footprints, self.at);
         for (pid, process) in &mut self.processes {
             process.forecasts = forecasts.remove(pid).unwrap_or_default();
+            self.workloads.follow(process, self.at, self.now);
+            process.critical = process
+                .critical
+                .next(process, self.workloads.of(process), self.now);
+            // Prometheus has no stacks, and no end to keep evidence for.
+            if process.observed_at > 0.0 {
+                process.keep_evidence(self.now);
+            }
         }
     }
 

@@ -4,17 +4,22 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::checkpoint::Saved;
+use super::critical::Critical;
+use super::ending::Evidence;
 use super::footprint::Footprint;
 use super::meter::{Meter, Moment};
-use super::{blind_spots, scans};
+use super::refusals::Refusals;
+use super::{blind_spots, scans, workloads};
 use crate::analysis::diagnosis;
 use crate::analysis::level::{Doubts, Extrapolation};
 use crate::catalog::{Resource, Runtime};
 use crate::model::observation::{
     Calls, Command, MappedLibrary, Pause, ProcessId, ProcessSample, Quantity, Scan, Scrape,
 };
-use crate::model::{Fault, Forecast, LibraryStatus, Process, State, Workload};
-use crate::text;
+use crate::model::{ExitStatus, Fault, Forecast, LibraryStatus, Limit, Process, State, Workload};
+
+/// Evidence is taken anew after this share of the process's age, or so many seconds.
+const EVIDENCE_EVERY: (f64, f64) = (0.01, 30.0);
 
 #[derive(Default)]
 pub struct Tracked {
@@ -24,8 +29,12 @@ pub struct Tracked {
     pub comm: String,
     /// `None` until it has been read.
     pub workload: Option<Workload>,
+    pub workload_key: Option<String>,
+    /// When the program started, in Unix seconds.
     pub started_at: f64,
-    observed_at: f64,
+    /// The same, if it took over from another that hipleak saw in this process.
+    pub executed_at: Option<f64>,
+    pub observed_at: f64,
     cpu_seconds: f64,
     /// The kernel's counts, once it has made a call.
     pub calls: Option<Calls>,
@@ -38,24 +47,46 @@ pub struct Tracked {
     pub scans: scans::Attempts,
     pub forecasts: Vec<Forecast>,
     pub faults: BTreeMap<Fault, u64>,
+    pub critical: Critical,
+    pub refusals: Refusals,
+    /// What it looked like at its worst of late.
+    pub evidence: Option<Evidence>,
+    evidence_at: f64,
     pub oom_killed: bool,
+    pub exit: Option<ExitStatus>,
+    pub earlier_deaths: u32,
+    /// On the tracker's clock: when each amount last threatened a limit, and since when it has not
+    /// grown as its predecessor did.
+    pub threatened_at: BTreeMap<Quantity, f64>,
+    pub level_since: f64,
 }
 
 impl Tracked {
     /// `saved` is what an earlier run of hipleak knew of it.
-    pub(super) fn new(seen: &ProcessSample, number: u64, saved: Option<Saved>) -> Self {
+    pub(super) fn new(seen: &ProcessSample, number: u64, now: f64, saved: Option<Saved>) -> Self {
         let mut process = Self {
             id: seen.id,
             number,
-            comm: seen.comm.clone(),
+            comm: crate::text::printable(&seen.comm),
+            level_since: now,
             started_at: seen.started_at,
             ..Self::default()
         };
         if let Some(saved) = saved {
             saved.restore(&mut process);
         }
-        process.comm = text::printable(&process.comm);
         process
+    }
+
+    pub(super) fn name(&mut self, workload: Workload) {
+        self.workload_key = Some(workloads::key(&self.comm, &workload));
+        self.workload = Some(workload);
+    }
+
+    /// A report is filed under its pid and start, so each program needs a start of its own.
+    pub(super) fn executed(&mut self, at: Option<f64>) {
+        self.executed_at = at.or(self.executed_at);
+        self.started_at = self.executed_at.unwrap_or(self.started_at);
     }
 
     /// Whether the process with its pid is still this one, running the same program.
@@ -86,6 +117,14 @@ impl Tracked {
             self.late |= libraries.iter().any(|mapped| mapped.late);
             self.libraries = libraries;
         }
+        if let Some(input) = seen.input_bytes {
+            self.footprint.observe_input(input);
+        }
+        let counts = self.calls.iter().flat_map(|calls| &calls.counts);
+        self.refusals.observe(
+            counts.map(|(&resource, count)| (resource, count.failed)),
+            moment.now,
+        );
         if let Some(memory) = seen.memory {
             self.footprint.observe(Quantity::Memory, moment.at, memory);
         }
@@ -166,6 +205,9 @@ impl Tracked {
                 },
             );
         }
+        if let Some(input) = scrape.input_bytes {
+            self.footprint.observe_input(input);
+        }
         self.footprint.settle(scrape.usage, moment.now, 1);
     }
 
@@ -212,6 +254,7 @@ impl Tracked {
             .first()
             .map_or(u64::MAX, |next| next.seconds.to_bits());
         (
+            self.critical.limit.is_none(),
             Reverse(self.state()),
             time_left,
             self.meters.is_empty(),
@@ -227,9 +270,40 @@ impl Tracked {
             .unwrap_or_default()
     }
 
-    /// Whether a count or its memory is rising.
+    pub fn is_leaking(&self) -> bool {
+        self.state() == State::Leaking
+    }
+
+    /// Whether a count is rising, or an amount by more than noise.
     pub fn grows(&self) -> bool {
-        self.state() != State::Stable || !self.forecasts.is_empty()
+        let has_risen = |figure: &super::footprint::Figure| {
+            let growth = figure.growth();
+            growth.per_second * growth.span > figure.amount as f64 / 50.0
+        };
+        self.state() != State::Stable
+            || !self.forecasts.is_empty()
+            || self.footprint.figures.values().any(has_risen)
+    }
+
+    /// Keeps what it looks like now, unless it was worse a moment ago.
+    pub(super) fn keep_evidence(&mut self, now: f64) {
+        self.evidence.take_if(|evidence| !evidence.is_valid(now));
+        let every = (EVIDENCE_EVERY.0 * (self.observed_at - self.started_at)).min(EVIDENCE_EVERY.1);
+        if self.grows() && now >= self.evidence_at + every {
+            let newer = Evidence::of(self, now);
+            self.evidence = Some(match self.evidence.take() {
+                Some(earlier) => earlier.or_newer(newer),
+                None => newer,
+            });
+            self.evidence_at = now;
+        }
+    }
+
+    /// The limit that it has reached and survived: after a rise, its allocations keep failing.
+    pub(super) fn has_run_out(&self, now: f64) -> Option<Limit> {
+        self.evidence
+            .as_ref()?
+            .limit_behind(self.refusals.persistent(now)?)
     }
 
     pub(super) fn describe(&self) -> Process {
@@ -252,7 +326,11 @@ impl Tracked {
                 .collect(),
             footprint: self.footprint.describe(),
             forecasts: self.forecasts.clone(),
-            headroom: self.footprint.nearest_headroom(),
+            headroom: self.footprint.headroom_by_limit(),
+            critical: self.critical.limit,
+            input_bytes: self.footprint.input_bytes(),
+            failed_allocations: self.refusals.total(),
+            earlier_deaths: self.earlier_deaths,
             machine: self.footprint.machine.clone(),
             cpu_seconds: self.cpu_seconds,
             faults: self.faults.clone(),

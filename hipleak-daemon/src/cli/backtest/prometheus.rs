@@ -31,6 +31,7 @@ enum Role {
     Amount(Quantity),
     Headroom(Limit),
     CpuSeconds,
+    InputBytes,
 }
 
 /// A series that waits for the others of its process.
@@ -183,6 +184,7 @@ fn role(labels: &Labels, points: &[[f64; 2]], given: Option<Unit>) -> Result<Rol
             Role::Headroom(named(labels, "limit").ok_or("it has no known limit label")?)
         }
         (Some("process_cpu_seconds_total"), _) => Role::CpuSeconds,
+        (Some("process_input_bytes_total"), _) => Role::InputBytes,
         (Some(_), None) => return Err("it is another metric"),
         (None, None) if !labels.contains_key("resource") => {
             return Err("it has neither a metric name nor a resource label");
@@ -245,6 +247,9 @@ fn judge(group: &[Waiting], rows: &mut [Judged], sensitivity: Sensitivity) -> io
             match (series.role, value) {
                 (Role::CpuSeconds, _) => {
                     scrape.cpu_seconds = interpolate(all, all.len() - rest.len(), at);
+                }
+                (Role::InputBytes, _) => {
+                    scrape.input_bytes = interpolate(all, all.len() - rest.len(), at).map(gauge);
                 }
                 (Role::Level(resource, unit), Some(level)) => {
                     scrape.levels.push((resource, unit, level));

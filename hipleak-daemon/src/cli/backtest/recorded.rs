@@ -89,10 +89,7 @@ fn follow(
     };
     outcome.processes[rows.process].alerts.evaluate(at, process);
     for (&resource, meter) in &process.meters {
-        for unit in [Unit::Objects]
-            .into_iter()
-            .chain(resource.has_bytes().then_some(Unit::Bytes))
-        {
+        for unit in meter.units() {
             let next = outcome.series.len();
             let row = *rows
                 .series

@@ -1,13 +1,13 @@
 //! The processes whose end must not look like a cure.
 
-use crate::model::{Casualty, Process, Snapshot, State};
+use crate::model::{Casualty, ExitStatus, Process, Snapshot, State};
 use crate::output::workload_name;
 
 const LISTED_FOR_SECONDS: f64 = 3600.0;
 const MOST_LISTED: usize = 32;
 
 #[derive(Default)]
-pub struct Casualties {
+pub struct Exits {
     ended_leaking: u64,
     oom_killed: u64,
     oom_killed_leaking: u64,
@@ -15,7 +15,7 @@ pub struct Casualties {
     recent: Vec<Casualty>,
 }
 
-impl Casualties {
+impl Exits {
     /// Counts, logs and lists a process that has just ended, if it is a casualty.
     pub fn count(&mut self, process: &Process) {
         let Some(casualty) = casualty(process) else {
@@ -32,15 +32,32 @@ impl Casualties {
             .leaking
             .map(|resource| format!(" while it leaked {resource}"))
             .unwrap_or_default();
-        log::warn!("{name}, pid {pid}, {how}{leak}; `hipleak report {pid}` has the evidence");
+        let why = process.death.as_ref().map_or("", |death| &death.reason);
+        let words = format!(
+            "{name}, pid {pid}, {how}{leak}; `hipleak report {pid}` has the evidence. {why}"
+        );
+        let level = if is_stopped(process) {
+            log::Level::Info
+        } else {
+            log::Level::Warn
+        };
+        log::log!(level, "{}", words.trim_end());
         self.list(process);
     }
 
     /// Lists one without counting it, as for those that an earlier run has counted.
     pub fn list(&mut self, process: &Process) {
-        if let Some(casualty) = casualty(process) {
-            // Two with one pid would be one series twice.
-            self.recent.retain(|earlier| earlier.pid != casualty.pid);
+        let Some(casualty) = casualty(process).filter(|_| !is_stopped(process)) else {
+            return;
+        };
+        // Two with one pid would be one series twice.
+        self.recent.retain(|earlier| earlier.pid != casualty.pid);
+        if process.death.is_some() && process.earlier_deaths > 0 {
+            // A crash loop is one finding, which the workload's deaths carry.
+            self.recent.retain(|earlier| {
+                (&earlier.comm, &earlier.workload) != (&casualty.comm, &casualty.workload)
+            });
+        } else if casualty.oom_killed || casualty.leaking.is_some() {
             self.recent.insert(0, casualty);
             self.recent.truncate(MOST_LISTED);
         }
@@ -59,6 +76,11 @@ impl Casualties {
     }
 }
 
+/// A clean stop is no death, and raises no alert.
+fn is_stopped(process: &Process) -> bool {
+    process.death.is_none() && process.exit.is_some_and(ExitStatus::is_clean_stop)
+}
+
 fn casualty(process: &Process) -> Option<Casualty> {
     let ending = process.ended?;
     let leaking = process
@@ -66,7 +88,7 @@ fn casualty(process: &Process) -> Option<Casualty> {
         .iter()
         .find(|used| used.state == State::Leaking)
         .map(|used| used.resource);
-    (ending.oom_killed || leaking.is_some()).then(|| Casualty {
+    (ending.oom_killed || leaking.is_some() || process.death.is_some()).then(|| Casualty {
         pid: process.pid,
         comm: process.comm.clone(),
         workload: process.workload.clone(),
