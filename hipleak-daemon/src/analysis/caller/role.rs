@@ -53,6 +53,15 @@ const FUNCTIONS: &[(Role, &[&str])] = &[
     (Role::Framework, &["at::", "torch::", "xla::", "thrust::", "cub::", "cl::", "cudarc::"]),
 ];
 
+/// Folders of source that is compiled into the programs that use it.
+const HEADERS: &[&str] = &[
+    "/usr/include/",
+    "/include/c++/",
+    "/include/hip/",
+    "/include/cuda",
+    "/rustc/",
+];
+
 /// Python packages. Where one is not installed in the usual place, these folders in it tell it
 /// from a project of the same name.
 const FRAMEWORKS: &[(&str, &[&str])] = &[
@@ -161,10 +170,12 @@ fn of_native(frame: &Frame) -> Role {
     let is_extension = [".cpython-", ".abi3."]
         .iter()
         .any(|tag| frame.module.contains(tag));
+    let is_in_header = (frame.file.as_ref())
+        .is_some_and(|file| HEADERS.iter().any(|folder| file.contains(folder)));
     match find(MODULES, &frame.module) {
         Some(Role::Framework) => by_function.unwrap_or(Role::Framework),
         Some(role) => role,
-        None if function == "_start" => Role::Plumbing,
+        None if function == "_start" || is_in_header => by_function.unwrap_or(Role::Plumbing),
         None if frame.module == "python" => Role::Interpreter,
         None if is_extension => by_function.unwrap_or(Role::Framework),
         None => by_function.unwrap_or(Role::Program),

@@ -14,6 +14,7 @@ pub mod libraries;
 pub mod maps;
 pub mod process;
 pub(super) mod read;
+mod root;
 pub mod signal_pool;
 #[cfg(test)]
 pub(super) mod tests;

@@ -1,6 +1,6 @@
 //! Turns a symbol into a short, inert name.
 
-use std::fmt;
+use std::fmt::{self, Write};
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 
@@ -16,10 +16,19 @@ const MAX_MANGLED: usize = 1024;
 pub fn readable(symbol: &[u8]) -> String {
     let mut name = Bounded::default();
     let options = DemangleOptions::new().no_params().no_return_type();
-    // The demangler also takes bare types, and would turn a C function `f` into `float`.
-    let demangled = symbol.starts_with(b"_Z")
-        && symbol.len() <= MAX_MANGLED
-        && Symbol::new_with_options(symbol, &ParseOptions::default().recursion_limit(MAX_DEPTH))
+    // Rust's older scheme is also valid C++, with a hash at the end. It has no parameters.
+    let rust = str::from_utf8(symbol)
+        .ok()
+        .filter(|symbol| symbol.starts_with('_') && symbol.len() <= MAX_MANGLED);
+    let rust = rust.and_then(|symbol| rustc_demangle::try_demangle(symbol).ok());
+    // The other demangler also takes bare types, and would turn a C function `f` into `float`.
+    let demangled = rust.is_some_and(|rust| write!(name, "{rust:#}").is_ok())
+        || symbol.starts_with(b"_Z")
+            && symbol.len() <= MAX_MANGLED
+            && Symbol::new_with_options(
+                symbol,
+                &ParseOptions::default().recursion_limit(MAX_DEPTH),
+            )
             .is_ok_and(|s| s.structured_demangle(&mut name, &options).is_ok());
     let mut name = if demangled || name.is_full() {
         text::printable(name.0)
@@ -44,7 +53,7 @@ impl Bounded {
     }
 }
 
-impl fmt::Write for Bounded {
+impl Write for Bounded {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         if self.is_full() {
             return Err(fmt::Error);
@@ -62,6 +71,11 @@ mod tests {
     fn names_are_demangled_and_inert() {
         for (symbol, name) in [
             (&b"_ZN3hip5Event6recordEPvb"[..], "hip::Event::record"),
+            (
+                b"_ZN4pool6Device5alloc17h0123456789abcdefE",
+                "pool::Device::alloc",
+            ),
+            (b"_RNvNtCs1234_4pool6device5alloc", "pool::device::alloc"),
             (b"f", "f"),
             (b"_Znonsense", "_Znonsense"),
             (b"_Z3a\nbv", "_Z3a\\nbv"),

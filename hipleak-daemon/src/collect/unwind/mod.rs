@@ -3,6 +3,7 @@
 mod api;
 pub(crate) mod cache;
 mod cfi;
+mod debug_file;
 mod demangle;
 mod location;
 mod space;
@@ -169,17 +170,20 @@ fn walk(
         },
     }];
     let mut next = Some(Registers::of(stack));
-    while let Some(registers) = next.filter(|_| frames.len() < MAX_FRAMES) {
+    // Calls that were inlined do not count.
+    let mut most = MAX_FRAMES;
+    while let Some(registers) = next.filter(|_| frames.len() < most) {
         // One byte back is inside the call, even where that is its function's last instruction.
-        let (frame, location) = space.locate(registers.ip.wrapping_sub(1), locations)?;
+        let (found, location) = space.locate(registers.ip.wrapping_sub(1), locations)?;
         if let (Some((called, runtime)), Some(inner)) = (&location.calls, frames.last())
             && inner.function.as_ref() != Some(called)
         {
             frames.push(space.entry_point(called, *runtime, Some(inner)));
         }
-        frames.push(frame);
+        most += location.inlined.len();
+        frames.extend(found);
         next = (location.rule.as_ref()).and_then(|rule| rule.caller(registers, stack));
     }
-    frames.truncate(MAX_FRAMES);
+    frames.truncate(most);
     Some(frames)
 }

@@ -7,7 +7,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Locations, location::Location};
+use super::location::{Function, Location};
+use super::{Locations, debug_file};
 use crate::catalog::Runtime;
 use crate::collect::elf::{file::Elf, file_name};
 use crate::collect::procfs::{Host, Mapping, ProcessDir};
@@ -83,20 +84,20 @@ impl Space {
         (process.stat().start_ticks == self.started).then_some(process)
     }
 
-    /// The frame for an address in a `call`, and what its file says of it. `None` if that would
-    /// take the process, and it is gone.
+    /// The frames for an address in a `call`, innermost first, and what its file says of it. `None`
+    /// if that would take the process, and it is gone.
     pub fn locate(
         &mut self,
         address: u64,
         locations: &mut Locations,
-    ) -> Option<(Frame, Arc<Location>)> {
+    ) -> Option<(Vec<Frame>, Arc<Location>)> {
         let Some(index) = self.module_at(address) else {
             let module = "[unknown]".to_owned();
             return Some((
-                Frame {
+                vec![Frame {
                     module,
                     ..Frame::default()
-                },
+                }],
                 Arc::default(),
             ));
         };
@@ -104,12 +105,19 @@ impl Space {
             Ok(location) => location,
             Err(_) => self.process().map(|_| Arc::default())?,
         };
-        let frame = Frame {
-            function: location.function.clone(),
+        let frame = |function: &Function| Frame {
+            function: function.name.clone(),
+            file: function.file.clone(),
+            line: function.line,
             offset: location.address,
             ..self.modules[index].frame()
         };
-        Some((frame, location))
+        let frames = location
+            .inlined
+            .iter()
+            .chain([&location.function])
+            .map(frame);
+        Some((frames.collect(), location))
     }
 
     /// The frame for an entry point of `runtime` that is no longer on the stack. Where the process
@@ -133,6 +141,8 @@ impl Space {
         Frame {
             function: Some(name.to_owned()),
             offset: None,
+            file: None,
+            line: None,
             ..module
         }
     }
@@ -171,7 +181,11 @@ impl Space {
                 self.modules[index].identity = None;
                 return Err(io::Error::other("the file has changed"));
             }
-            Arc::new(Location::read(&file, offset).unwrap_or_default())
+            let debug_file = |elf: &Elf| {
+                let (process, path) = (self.process()?, &self.modules[index].mapping.path);
+                debug_file::find(elf, path, |path| self.host.files_at(&process, path))
+            };
+            Arc::new(Location::read(&file, offset, debug_file).unwrap_or_default())
         };
         locations.put((id, offset), Arc::clone(&location), location.bytes());
         Ok(location)

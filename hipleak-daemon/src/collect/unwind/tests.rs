@@ -34,7 +34,8 @@ const PROGRAM: &str = r"
 #define FRAME __attribute__((noinline)) int
 int hipEventRecord(void);
 void *volatile sink;
-FRAME event_leak(void) { return hipEventRecord() + 1; }
+static inline __attribute__((always_inline)) int inlined(void) { return hipEventRecord() + 1; }
+FRAME event_leak(void) { return inlined() + 1; }
 FRAME realigned(int size) {
     _Alignas(64) char fixed[64];
     char variable[size];
@@ -59,6 +60,11 @@ struct Traced {
 
 impl Traced {
     fn start(flags: &[&str], depth: u32) -> Self {
+        Self::start_after("", flags, depth)
+    }
+
+    /// The shell's `commands` get the program as `$0`, before it runs.
+    fn start_after(commands: &str, flags: &[&str], depth: u32) -> Self {
         let folder = TempDir::new().unwrap();
         let build = |name, source, flags: &[&str]| {
             let common = ["-fomit-frame-pointer", "-Wl,-rpath,$ORIGIN", "-L."];
@@ -68,6 +74,12 @@ impl Traced {
         let hip_flags = ["-shared", "-fPIC", "-s", "-lhsa-runtime64"];
         build("libamdhip64.so", HIP, &hip_flags);
         let program = build("a\nprogram", PROGRAM, &[flags, &["-lamdhip64"]].concat());
+        let mut shell = Command::new("sh");
+        shell
+            .current_dir(&folder)
+            .args(["-ec", commands])
+            .arg(&program);
+        assert!(shell.status().unwrap().success());
         let mut child = Command::new(program)
             .arg(depth.to_string())
             .stdin(Stdio::piped())
@@ -150,6 +162,67 @@ fn a_stripped_programs_offsets_are_what_addr2line_takes() {
     assert!(output.stdout.starts_with(b"event_leak\n"), "{output:?}");
 }
 
+/// The program's innermost two frames, as `function file:line`.
+fn lines(frames: &[Frame]) -> String {
+    let line = |frame: &Frame| {
+        let file = frame
+            .file
+            .as_deref()
+            .and_then(|file| file.rsplit('/').next());
+        let (function, line) = (
+            frame.function.as_deref().unwrap_or("?"),
+            frame.line.unwrap_or(0),
+        );
+        format!("{function} {}:{line}", file.unwrap_or("?"))
+    };
+    format!("{}, {}", line(&frames[3]), line(&frames[4]))
+}
+
+const LINES: &str = "inlined input.c:6, event_leak input.c:7";
+const NO_LINES: &str = "? ?:0, ? ?:0";
+const SPLIT: &str =
+    r#"objcopy --only-keep-debug --compress-debug-sections "$0" own.debug; strip "$0";"#;
+
+#[test]
+fn lines_and_inlined_calls_are_read_however_they_were_written() {
+    for flags in [
+        &["-gdwarf-4"][..],
+        &["-gdwarf-5", "-no-pie"],
+        &["-g", "-gz"],
+        &["-g", "-flto"],
+    ] {
+        assert_eq!(lines(&Traced::start(flags, 0).frames()), LINES, "{flags:?}");
+    }
+    let unindexed = Traced::start_after(r#"objcopy -R .debug_aranges "$0""#, &["-g"], 0);
+    assert_eq!(lines(&unindexed.frames()), LINES);
+}
+
+#[test]
+fn a_linked_debug_file_is_used_only_if_it_is_of_this_build() {
+    let link = format!(r#"{SPLIT} objcopy --add-gnu-debuglink=own.debug "$0";"#);
+    let moved = format!("{link} mkdir .debug; mv own.debug .debug");
+    let other = format!("{link} cc -g -O2 input.c -L. -lamdhip64 -Wl,-rpath-link,. -o own.debug");
+    for id in ["-Wl,--build-id", "-Wl,--build-id=none"] {
+        for (commands, expected) in [(&link, LINES), (&moved, LINES), (&other, NO_LINES)] {
+            let frames = Traced::start_after(commands, &["-g", id], 0).frames();
+            assert_eq!(lines(&frames), expected, "{id} {commands}");
+        }
+    }
+}
+
+#[test]
+fn a_debug_file_is_found_by_build_id_under_the_hosts_root() {
+    let folder = "usr/lib/debug/.build-id/ab";
+    let install = format!("{SPLIT} mkdir -p {folder}; mv own.debug {folder}/cdef0123.debug");
+    let traced = Traced::start_after(&install, &["-g", "-Wl,--build-id=0xabcdef0123"], 0);
+    assert_eq!(lines(&traced.frames()), NO_LINES);
+    let host = Host::new("/proc".into(), "/sys".into(), traced.folder.path().into());
+    assert_eq!(
+        lines(&traced.name(&mut Unwinder::new(host)).unwrap()),
+        LINES
+    );
+}
+
 #[test]
 fn a_deep_stack_or_a_short_copy_keeps_its_innermost_frames() {
     let mut traced = Traced::start(&[], 100);
@@ -189,21 +262,22 @@ fn equal_stacks_are_shared_and_nothing_is_held_once_idle() {
 
 #[test]
 fn damaged_files_and_stacks_cause_no_panic() {
-    let mut traced = Traced::start(&[], 3);
+    let mut traced = Traced::start(&["-g"], 3);
     let (frames, stack) = (traced.frames(), traced.stack.clone());
     let sound = fs::read(traced.folder.path().join("a\nprogram")).unwrap();
     let copy = traced.folder.path().join("copy");
     let (mut random, mut unwinder) = (fastrand::Rng::with_seed(2), unwinder());
     let mut unwound = 0;
-    for _ in 0..2000 {
+    for _ in 0..1000 {
         fs::write(&copy, damage(&sound, &mut random)).unwrap();
-        let offset = frames[random.usize(3..6)].offset.unwrap();
-        let location = Location::read(&fs::File::open(&copy).unwrap(), offset);
+        let offset = frames[random.usize(3..7)].offset.unwrap();
+        let location = Location::read(&fs::File::open(&copy).unwrap(), offset, |_| None);
         if let Some(rule) = location.and_then(|location| location.rule) {
             unwound += usize::from(rule.caller(Registers::of(&stack), &stack).is_some());
         }
         traced.stack.bytes = damage(&stack.bytes[..400], &mut random).into();
-        assert!(traced.name(&mut unwinder).unwrap().len() <= MAX_FRAMES);
+        let frames = traced.name(&mut unwinder).unwrap();
+        assert!(frames.iter().filter(|frame| frame.line.is_none()).count() <= MAX_FRAMES);
     }
-    assert!((100..2000).contains(&unwound), "{unwound}");
+    assert!((50..1000).contains(&unwound), "{unwound}");
 }

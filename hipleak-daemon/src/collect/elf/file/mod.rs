@@ -3,7 +3,9 @@
 //! The structures are the `object` crate's. Its readers hold whole tables in memory, and those
 //! run to tens of megabytes in a library such as libtorch.
 
+mod debug_section;
 mod frames;
+mod lines;
 mod symbols;
 
 use std::{cell::Cell, fmt::Write, fs::File, io, ops::Range, os::unix::fs::FileExt};
