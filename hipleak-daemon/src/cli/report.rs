@@ -1,6 +1,6 @@
 //! `hipleak report`.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -8,7 +8,8 @@ use anyhow::{Context, bail};
 
 use super::status::{list, print};
 use crate::model::{Process, Snapshot};
-use crate::output::{self, report::Format};
+use crate::output;
+use crate::output::report::{self, pprof, profile::Profile};
 use crate::server::{Name, lookup, socket};
 use crate::store::{self, Stored, Unusable};
 
@@ -38,12 +39,47 @@ pub struct Args {
     state_dir: PathBuf,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    /// To read, and to paste into a bug report
+    #[default]
+    #[value(alias = "md")]
+    Markdown,
+    /// One self-contained page, with plots and flame graphs
+    Html,
+    /// Everything, for programs
+    Json,
+    /// The stacks of what grows, for flamegraph.pl and speedscope
+    Folded,
+    /// The stacks of every resource, for pprof
+    Pprof,
+}
+
 /// Finds the evidence, and prints it.
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let dir = &args.state_dir;
     match &args.name {
-        Some(name) if !args.list => print(&output::report::render(&find(dir, name)?, args.format)),
-        name => print(&listing(dir, name.as_ref(), args.format)?),
+        Some(name) if !args.list => print(render(&find(dir, name)?, args.format)?),
+        name => print(listing(dir, name.as_ref(), args.format)?),
+    }
+}
+
+fn render(process: &Process, format: Format) -> anyhow::Result<Vec<u8>> {
+    let text = |format| Ok(report::render(process, format).into_bytes());
+    let profiles = Profile::all(process);
+    match (format, profiles.first()) {
+        (Format::Markdown, _) => text(report::Format::Markdown),
+        (Format::Html, _) => text(report::Format::Html),
+        (Format::Json, _) => text(report::Format::Json),
+        (_, None) => bail!(
+            "no call site is known for process {}: none of its sampled objects is still held",
+            process.pid
+        ),
+        (Format::Folded, Some(first)) => Ok(first.folded()),
+        _ if io::stdout().is_terminal() => {
+            bail!("a pprof profile is binary: send it to a file, with > leak.pprof")
+        }
+        _ => Ok(pprof::encode(&profiles)),
     }
 }
 
@@ -63,7 +99,8 @@ fn listing(dir: &Path, name: Option<&Name>, format: Format) -> anyhow::Result<St
     let entries = lookup::entries(name, live, stored.reports);
     Ok(match format {
         Format::Json => output::list::json(&entries),
-        _ => output::list::table(&entries),
+        Format::Markdown => output::list::table(&entries),
+        _ => bail!("--list prints a table, or JSON with --format json"),
     })
 }
 

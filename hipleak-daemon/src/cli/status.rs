@@ -32,9 +32,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         }
     })?;
     if args.json {
-        print(&(serde_json::to_string_pretty(&snapshot)? + "\n"))
+        print(serde_json::to_string_pretty(&snapshot)? + "\n")
     } else {
-        print(&output::status::render(&snapshot, wants_colour()))
+        print(output::status::render(&snapshot, wants_colour()))
     }
 }
 
@@ -45,10 +45,10 @@ fn wants_colour() -> bool {
 }
 
 /// Writes a command's result. A reader that has seen enough, such as `head`, is no failure.
-pub(super) fn print(output: &str) -> anyhow::Result<ExitCode> {
+pub(super) fn print(output: impl AsRef<[u8]>) -> anyhow::Result<ExitCode> {
     let mut stdout = io::stdout().lock();
     match stdout
-        .write_all(output.as_bytes())
+        .write_all(output.as_ref())
         .and_then(|()| stdout.flush())
     {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => {}

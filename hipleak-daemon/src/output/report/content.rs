@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::document::{Block, Line, Span, code, fact, heading, prose};
 use super::findings::{self, state, suspects};
+use super::profile::Profile;
 use super::sites;
 use crate::model::{AgeBucket, Machine, Process, ResourceUse, State};
 use crate::output::words::{self, Measure, Part, sentence};
@@ -103,6 +104,7 @@ fn evidence<'a>(used: &'a ResourceUse, process: &Process) -> Vec<Block<'a>> {
     }
     let mut blocks = vec![Block::Heading(title), Block::List(facts)];
     blocks.push(plot("Outstanding", Measure::telling(used), state));
+    blocks.push(Block::FlameGraph(Profile::of_resource(used)));
     blocks.extend(sites::blocks(used, process));
     blocks
 }
@@ -190,6 +192,8 @@ fn footprint(process: &Process) -> Vec<Block<'_>> {
             blocks.push(plot(part.title, part.measure(), State::Growing));
         }
     }
+    let memory = process.footprint.memory.as_ref();
+    blocks.extend(memory.map(|memory| Block::FlameGraph(Profile::of_memory(memory))));
     blocks
 }
 

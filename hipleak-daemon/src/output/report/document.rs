@@ -1,5 +1,6 @@
 //! A report's structure, apart from its markup. No text in here is trusted.
 
+use super::profile::Profile;
 use crate::model::{Point, State};
 use crate::output::Severity;
 
@@ -28,6 +29,8 @@ pub enum Block<'a> {
         rows: Vec<Vec<Span>>,
     },
     Verbatim(Vec<String>),
+    /// Only a page can show this.
+    FlameGraph(Profile<'a>),
     Plot {
         subject: &'static str,
         history: &'a [Point],

@@ -3,6 +3,7 @@
 use maud::{Markup, Render, html};
 
 use super::document::{Block, Span, is_plain_https};
+use super::flame;
 use crate::output::{html, plot};
 use crate::text;
 
@@ -28,6 +29,7 @@ impl Render for Block<'_> {
                     } } } }
                 } },
                 Block::Verbatim(lines) => pre { @for line in lines { (text::printable(line)) "\n" } },
+                Block::FlameGraph(profile) => (flame::graph(*profile)),
                 Block::Plot { subject, history, unit, state } => {
                     (plot::chart(subject, history, *unit, *state).unwrap_or_default())
                 },

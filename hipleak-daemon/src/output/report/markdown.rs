@@ -40,7 +40,8 @@ fn block(block: &Block) -> Option<String> {
         Block::Plot {
             state: State::Stable,
             ..
-        } => return None,
+        }
+        | Block::FlameGraph(_) => return None,
         &Block::Plot {
             subject,
             history,

@@ -5,8 +5,11 @@
 mod content;
 mod document;
 mod findings;
+mod flame;
 mod html;
 mod markdown;
+pub(crate) mod pprof;
+pub(crate) mod profile;
 pub(super) mod sites;
 #[cfg(test)]
 mod tests;
@@ -15,7 +18,8 @@ use serde::Serialize;
 
 use super::words::{self, Measure};
 use super::{VERSION, workload_name};
-use crate::model::{Layer, Process, Site, State};
+use crate::analysis::caller;
+use crate::model::{Layer, Process, State};
 use crate::text;
 
 /// The form of a report.
@@ -52,13 +56,9 @@ pub fn summary(process: &Process) -> String {
             used.resource,
             used.state.name()
         ));
-        // One measure for all the lines, so that they add up: the bytes, if only those grow.
-        let by_bytes = used.growth_per_second == 0.0;
-        let share = |site: &Site| site.bytes_share.filter(|_| by_bytes).unwrap_or(site.share);
-        let mut largest = sites::largest(used);
-        largest.sort_by(|a, b| share(b).total_cmp(&share(a)));
-        for site in largest.into_iter().take(3) {
-            let (share, path) = (sites::percent(share(site)), sites::path(site));
+        for site in sites::largest(used).into_iter().take(3) {
+            let share = sites::percent(caller::share(site, caller::ranks_by_bytes(used)));
+            let path = sites::path(site);
             let pool = if sites::is_pool(site, process) {
                 " (start-up pool)"
             } else {

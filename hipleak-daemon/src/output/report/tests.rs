@@ -90,6 +90,24 @@ fn counts_are_cleared_only_where_they_were_level() {
 }
 
 #[test]
+fn sites_are_folded_and_drawn_by_their_bytes() {
+    let mut process = fixtures::critical();
+    let folded =
+        |process: &Process| String::from_utf8(profile::Profile::all(process)[0].folded()).unwrap();
+    let stack = "cuda_device_memory (bytes);<module> (server.py:301);handle (server.py:212);cudaMalloc;\
+                 libcudart.so.13+0x38de1;libcudart.so.13+0x25e96;cuMemAlloc_v2 56581160960";
+    assert_eq!(folded(&process).lines().next(), Some(stack));
+    let page = render(&process, Format::Html);
+    assert_eq!(page.matches(">&lt;module&gt; (server.py:301)<").count(), 1);
+    assert!(page.contains("width:71.00%") && page.contains("<b>29%</b> tokenize (server.py:88)"));
+
+    process.footprint.memory.as_mut().unwrap().sites = process.resources[0].sites.clone();
+    process.caller.as_mut().unwrap().resource = None;
+    assert!(folded(&process).starts_with("new memory (bytes);"));
+    assert!(render(&process, Format::Html).contains("bytes of <code>new memory"));
+}
+
+#[test]
 fn the_page_has_a_plot_and_loads_nothing() {
     for process in [fixtures::leaker(), fixtures::healthy()] {
         let page = render(&process, Format::Html);
@@ -105,6 +123,10 @@ fn hostile_names_stay_text_in_every_form() {
         assert!(page.contains("&lt;script&gt;"));
         for markup in ["<script", "\" onload", "<a "] {
             assert!(!page.contains(markup), "{markup} is in the page");
+        }
+        for profile in profile::Profile::all(&process) {
+            let folded = String::from_utf8(profile.folded()).unwrap();
+            assert!(folded.lines().all(|line| line.starts_with(profile.name())));
         }
         let markdown = render(&process, Format::Markdown);
         let outside = outside_code(&markdown);
