@@ -100,7 +100,7 @@ fn judge(
     let paused = processes.iter().find_map(|process| {
         let used = process.resources.iter().find(|used| used.throttled)?;
         Some(format!(
-            "the overhead budget pauses the count of {} in pid {}",
+            "the probes for {} are paused in pid {}",
             used.resource, process.pid
         ))
     });

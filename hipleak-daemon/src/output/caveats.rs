@@ -192,7 +192,7 @@ fn pauses(processes: &[Process]) -> impl Iterator<Item = (Topic, String)> {
     paused.into_iter().map(|(key, (users, longest))| {
         let (resource, throttled) = key;
         let words = format!(
-            "{resource} {} counted in windows in {} to keep the overhead budget: {} paused.",
+            "{resource} {} paused in {}: {} uncounted.",
             if throttled { "is" } else { "was" },
             counted(users, "process"),
             text::duration(longest),

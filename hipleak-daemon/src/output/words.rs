@@ -166,7 +166,7 @@ pub fn inexactness(accuracy: Accuracy) -> Option<(&'static str, &'static str)> {
         Accuracy::Scanned => ("≈", "found late; the level is from a scan of the pool"),
         Accuracy::LowerBound => ("≥", "older objects may be missing; the growth is exact"),
         Accuracy::Inexact => ("?", "calls could not all be paired or checked"),
-        Accuracy::Estimated => ("~", "estimated across pauses for the overhead budget"),
+        Accuracy::Estimated => ("~", "calls were missed while its probes were paused"),
     })
 }
 

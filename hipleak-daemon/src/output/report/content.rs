@@ -266,8 +266,7 @@ fn blind_spots(process: &Process) -> Vec<Line> {
         .filter(|used| used.paused_seconds > 0.0)
     {
         let (resource, paused) = (used.resource, text::duration(used.paused_seconds));
-        let words =
-            format!("`{resource}` went uncounted for {paused} to keep the overhead budget.");
+        let words = format!("`{resource}` went uncounted for {paused}.");
         lines.push(vec![prose(words)]);
     }
     lines
