@@ -47,7 +47,7 @@ pub struct Marks {
 }
 
 /// A window, up to now, throughout which the floor rose in many small steps.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Rise {
     /// The rate of its second half, so that a rise that speeds up is not underrated.
     pub per_second: f64,
@@ -152,7 +152,7 @@ impl Marks {
         }
         let rate_from =
             |part: usize| (last.amount - floors[part].amount) / (last.at - floors[part].at);
-        Some(Rise {
+        let rise = Rise {
             per_second: rate_from(PARTS / 2),
             span,
             gain,
@@ -163,7 +163,9 @@ impl Marks {
                 .left
                 .zip(last.left)
                 .map_or(0.0, |(then, now)| then - now),
-        })
+        };
+        // Samples that share a time give no rate.
+        (rise.per_second.is_finite() && rise.pace.is_finite()).then_some(rise)
     }
 }
 

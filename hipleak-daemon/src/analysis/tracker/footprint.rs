@@ -26,7 +26,6 @@ pub struct Figure {
     trend: Trend,
     pub marks: Marks,
     /// The steady rise that threatens a limit, if one is near.
-    #[serde(skip)]
     pub threat: Option<Rise>,
 }
 
@@ -37,10 +36,18 @@ pub struct Footprint {
     /// Each with the time at which it was read.
     pub headroom: Vec<(Headroom, f64)>,
     pub machine: Machine,
-    /// All the input so far, and the last reading, which falls when a file is unmapped.
-    input: Option<(u64, u64)>,
+    input: Option<Input>,
     #[serde(skip)]
     next_reading: f64,
+}
+
+/// What a process has read, from readings that fall whenever it unmaps a file.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Input {
+    total: u64,
+    reading: u64,
+    /// What the last reading added.
+    gain: u64,
 }
 
 impl Figure {
@@ -54,8 +61,14 @@ impl Figure {
 
 impl Footprint {
     pub fn observe_input(&mut self, reading: u64) {
-        let (total, last) = self.input.unwrap_or_default();
-        self.input = Some((total.saturating_add(reading.saturating_sub(last)), reading));
+        let input = self.input.get_or_insert(Input {
+            total: reading,
+            reading,
+            gain: 0,
+        });
+        // A loader that moves on to its next shard goes on reading at about the same rate.
+        input.gain = reading.checked_sub(input.reading).unwrap_or(input.gain);
+        (input.total, input.reading) = (input.total.saturating_add(input.gain), reading);
     }
 
     pub fn observe(&mut self, quantity: Quantity, at: f64, amount: u64) {
@@ -134,7 +147,7 @@ impl Footprint {
     }
 
     pub fn input_bytes(&self) -> Option<u64> {
-        Some(self.input?.0)
+        Some(self.input?.total)
     }
 
     /// The nearest limit on a quantity.
