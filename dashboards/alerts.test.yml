@@ -33,6 +33,8 @@ tests:
               {severity: warning, job: hipleak, instance: gpu1, pid: "7", comm: python3, namespace: prod, pod: chat-0, container: server}
             exp_annotations:
               summary: &leaking A process is leaking GPU runtime objects.
+              runbook_url: file:///usr/share/doc/hipleak/alerts.md#hipleakprocessleaking
+              diagnosis: 'Layer: unknown.'
               description: >-
                 python3 (pid 7, namespace prod, pod chat-0, container server) on gpu1 leaks
                 hip_event at 10.8M an hour and hsa_signal at 10.8M an hour. It reaches its
@@ -43,6 +45,8 @@ tests:
           - exp_labels: *chat-warning
             exp_annotations:
               summary: *leaking
+              runbook_url: file:///usr/share/doc/hipleak/alerts.md#hipleakprocessleaking
+              diagnosis: 'Layer: unknown.'
               description: >-
                 python3 (pid 7, namespace prod, pod chat-0, container server) on gpu1 leaks
                 hsa_signal at 36 an hour. It reaches its host_memory limit in 1d 1h 0m 0s.
@@ -53,6 +57,8 @@ tests:
           - exp_labels: *chat-warning
             exp_annotations:
               summary: *leaking
+              runbook_url: file:///usr/share/doc/hipleak/alerts.md#hipleakprocessleaking
+              diagnosis: 'Layer: unknown.'
               description: >-
                 python3 (pid 7, namespace prod, pod chat-0, container server) on gpu1 leaks
                 hsa_signal (paused for now). No limit is in sight.
@@ -96,7 +102,9 @@ tests:
           - exp_labels:
               {severity: critical, job: hipleak, instance: gpu1, pid: "9", comm: train, unit: slurmd.service, hpc_job: "88231"}
             exp_annotations:
-              summary: A leaking process will hit a limit within an hour.
+              summary: &soon A GPU process is about to run out of something.
+              runbook_url: file:///usr/share/doc/hipleak/alerts.md#hipleakexhaustionsoon
+              diagnosis: 'Layer: unknown.'
               description: >-
                 train (pid 9, unit slurmd.service, Slurm job 88231) on gpu1 leaks hip_device_memory
                 at 3.516GiB an hour. It reaches its vram limit in 50m 0s.
@@ -126,6 +134,8 @@ tests:
           - exp_labels: *chat-warning
             exp_annotations:
               summary: A GPU process keeps growing and will hit a limit within four hours.
+              runbook_url: file:///usr/share/doc/hipleak/alerts.md#hipleaklimitapproaching
+              diagnosis: 'Layer: unknown.'
               description: >-
                 python3 (pid 7, namespace prod, pod chat-0, container server) on gpu1 is growing,
                 though no GPU object is known to leak. It reaches its cgroup_memory limit in 30m 0s.
@@ -152,6 +162,8 @@ tests:
               {severity: warning, job: hipleak, instance: gpu1, pid: "7", comm: python3, namespace: prod, pod: chat-0, container: server, resource: hsa_signal, cause: oom_kill}
             exp_annotations:
               summary: The kernel killed a leaking process for lack of memory.
+              runbook_url: file:///usr/share/doc/hipleak/alerts.md#hipleakoomkilledwhileleaking
+              diagnosis: 'Layer: unknown.'
               description: >-
                 python3 (pid 7, namespace prod, pod chat-0, container server) on gpu1 was OOM-killed
                 at 2026-09-21 14:13 UTC while leaking hsa_signal. Its successor is likely to leak
@@ -163,6 +175,8 @@ tests:
               {severity: warning, job: hipleak, instance: gpu1, pid: "8", comm: '"} {{ 1 }}', unit: a.service, resource: hip_event, cause: exit}
             exp_annotations:
               summary: A process ended while it was leaking.
+              runbook_url: file:///usr/share/doc/hipleak/alerts.md#hipleakendedwhileleaking
+              diagnosis: 'Layer: unknown.'
               description: >-
                 "} {{ 1 }} (pid 8, unit a.service) on gpu1 ended at 2026-09-21 14:13 UTC while
                 leaking hip_event. Its successor is likely to leak too.
@@ -174,10 +188,110 @@ tests:
               {severity: info, job: hipleak, instance: gpu1, pid: "9", comm: train, hpc_job: "88231", cause: oom_kill}
             exp_annotations:
               summary: The kernel killed a GPU process for lack of memory.
+              runbook_url: file:///usr/share/doc/hipleak/alerts.md#hipleakoomkilled
+              diagnosis: 'Layer: unknown.'
               description: >-
                 train (pid 9, Slurm job 88231) on gpu1 was OOM-killed at 2026-09-21 14:13 UTC.
                 No GPU object was known to leak. Run `hipleak report 9` there for the evidence.
       - {eval_time: 61m, alertname: HipleakOOMKilledWhileLeaking}
+
+  - name: a steady rise pages at once with all that is known, though its leak is an accepted one
+    interval: 1m
+    external_labels: {hipleak_runbook: "https://wiki.example.org/hipleak"}
+    input_series:
+      - {series: *chat, values: 1x10}
+      - {series: *events, values: 2x10}
+      - {series: *memory-left, values: 9000 9000 100 40}
+      - {series: 'hipleak:accepted_leak{job="hipleak",instance="gpu1",pid="7",resource="hip_event"}', values: 2x10}
+      - {series: 'hipleak_exhaustion_imminent{job="hipleak",instance="gpu1",pid="7",comm="python3",limit="cgroup_memory"}', values: _ _ 1 1}
+      - {series: 'hipleak_diagnosis_info{job="hipleak",instance="gpu1",pid="7",comm="python3",layer="heap"}', values: 1 1 stale}
+      - {series: 'hipleak_diagnosis_info{job="hipleak",instance="gpu1",pid="7",comm="python3",layer="runtime"}', values: _ _ 1 1}
+      - {series: 'hipleak_runtime_info{job="hipleak",instance="gpu1",pid="7",comm="python3",runtime="hip",version="7.1.0"}', values: 1x10}
+      - {series: 'hipleak_advisory_info{job="hipleak",instance="gpu1",pid="7",comm="python3",runtime="hip",version="7.1.0",advisory="hip-event-signal-leak"}', values: 1x10}
+      - {series: 'hipleak_gpu_info{job="hipleak",instance="gpu1",pid="7",comm="python3",gpu="MI300X"}', values: 1x10}
+      - {series: 'hipleak_report_info{job="hipleak",instance="gpu1",pid="7",comm="python3",caller="server.py:212 in handle",url="/report/7"}', values: 1x10}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: HipleakExhaustionSoon}
+      - {eval_time: 2m, alertname: HipleakProcessLeaking}
+      - eval_time: 2m
+        alertname: HipleakExhaustionSoon
+        exp_alerts:
+          - exp_labels:
+              {severity: critical, job: hipleak, instance: gpu1, pid: "7", comm: python3, namespace: prod, pod: chat-0, container: server}
+            exp_annotations:
+              summary: *soon
+              runbook_url: https://wiki.example.org/hipleak#hipleakexhaustionsoon
+              diagnosis: >-
+                Layer: runtime. Caller: server.py:212 in handle. Runtime: hip 7.1.0.
+                Advisory: hip-event-signal-leak. GPU: MI300X. Report: http://gpu1/report/7
+              description: >-
+                python3 (pid 7, namespace prod, pod chat-0, container server) on gpu1 leaks
+                hip_event (paused for now). It reaches its cgroup_memory limit in 1m 40s.
+                Run `hipleak report 7` there for the evidence.
+
+  - name: one death warns, and a crash loop is one page that stands for its processes
+    interval: 1m
+    input_series:
+      - {series: 'hipleak_snapshot_timestamp_seconds{job="hipleak",instance="gpu1"}', values: 1790000000+60x30}
+      - {series: 'hipleak_workload_deaths{job="hipleak",instance="gpu1",comm="python3",namespace="prod",pod="chat-0",container="server"}', values: 1 2 3x28}
+      - series: hipleak_death_timestamp_seconds{job="hipleak",instance="gpu1",pid="5",comm="python3",namespace="prod",pod="chat-0",container="server",limit="vram",resource="cuda_event"}
+        values: 1790000000 stale
+      - series: hipleak_death_timestamp_seconds{job="hipleak",instance="gpu1",pid="6",comm="python3",namespace="prod",pod="chat-0",container="server",limit="vram",resource="cuda_event"}
+        values: _ 1790000060x29
+      - {series: 'hipleak_diagnosis_info{job="hipleak",instance="gpu1",pid="6",comm="python3",layer="application"}', values: 1 stale}
+      - {series: *chat, values: _ _ 1x28}
+      - {series: 'hipleak_exhaustion_imminent{job="hipleak",instance="gpu1",pid="7",comm="python3",limit="vram"}', values: _ _ 1x28}
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: HipleakDiedOfGrowth
+        exp_alerts:
+          - exp_labels:
+              {severity: warning, job: hipleak, instance: gpu1, pid: "5", comm: python3, namespace: prod, pod: chat-0, container: server, limit: vram, resource: cuda_event}
+            exp_annotations:
+              summary: A GPU process died after a steady rise.
+              runbook_url: file:///usr/share/doc/hipleak/alerts.md#hipleakdiedofgrowth
+              diagnosis: 'Layer: unknown.'
+              description: >-
+                python3 (pid 5, namespace prod, pod chat-0, container server) on gpu1 died after a
+                steady rise at 2026-09-21 14:13 UTC. Its cuda_event grew. It ran out of vram.
+                Run `hipleak report 5` there for the evidence.
+      - eval_time: 5m
+        alertname: HipleakCrashLoop
+        exp_alerts:
+          - exp_labels:
+              {severity: critical, job: hipleak, instance: gpu1, comm: python3, namespace: prod, container: server}
+            exp_annotations:
+              summary: A workload's processes keep dying of growth.
+              runbook_url: file:///usr/share/doc/hipleak/alerts.md#hipleakcrashloop
+              diagnosis: 'Layer: application.'
+              description: >-
+                python3, namespace prod, container server on gpu1 has died of growth 3 times in a
+                row. It runs out of vram. Its cuda_event grows.
+                Run `hipleak report 6` there for the evidence.
+    promql_expr_test:
+      - eval_time: 5m
+        expr: &firing count by (alertname) (ALERTS{alertstate="firing",instance="gpu1"})
+        exp_samples: [{labels: '{alertname="HipleakCrashLoop"}', value: 1}]
+      # A process that takes longer to die gets its own page.
+      - eval_time: 20m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="HipleakExhaustionSoon"}', value: 1}]
+
+  - name: a collector that keeps failing warns
+    interval: 1m
+    input_series:
+      - {series: 'hipleak_collector_success{job="hipleak",instance="gpu1",collector="usage"}', values: 0x20}
+      - {series: 'hipleak_collector_success{job="hipleak",instance="gpu1",collector="workload"}', values: 0 1x20}
+    alert_rule_test:
+      - eval_time: 16m
+        alertname: HipleakCollectorFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, job: hipleak, instance: gpu1, collector: usage}
+            exp_annotations:
+              summary: Some of hipleak's figures are missing or old.
+              runbook_url: file:///usr/share/doc/hipleak/alerts.md#hipleakcollectorfailing
+              description: >-
+                The collector usage on gpu1 fails or hangs. `journalctl -u hipleak` there gives the reason.
 
   - name: what a runtime version causes is one notice for the fleet
     interval: 1m
@@ -199,6 +313,7 @@ tests:
           - exp_labels: {severity: info, job: hipleak, runtime: hip, version: 7.1.0, advisory: hip-event-signal-leak}
             exp_annotations:
               summary: A runtime version with a publicly reported leak is in use.
+              runbook_url: file:///usr/share/doc/hipleak/alerts.md#hipleakknownleakyruntime
               description: >-
                 hip 7.1.0 may be affected by hip-event-signal-leak. Processes that use it: 2.
                 `hipleak report PID` gives the fix for each.
@@ -208,6 +323,7 @@ tests:
           - exp_labels: {severity: info, job: hipleak, resource: hip_graph, version: 7.1.0}
             exp_annotations:
               summary: hipleak cannot count one resource of a runtime.
+              runbook_url: file:///usr/share/doc/hipleak/alerts.md#hipleakresourcenotcounted
               description: >-
                 Leaks of hip_graph in version 7.1.0 of its runtime go unseen. Hosts affected: 2.
                 `hipleak status` there gives the reason.
@@ -224,9 +340,10 @@ tests:
           - exp_labels: {severity: warning, job: hipleak, instance: gpu1, kind: reset}
             exp_annotations:
               summary: The GPU driver logged a hang, a reset or a memory error.
+              runbook_url: file:///usr/share/doc/hipleak/alerts.md#hipleakgpufault
               description: >-
-                amdgpu on gpu1 logged a fault of kind reset in the last 15 minutes.
-                `journalctl -k -g amdgpu` there shows it.
+                The driver on gpu1 logged a fault of kind reset in the last 15 minutes.
+                `journalctl -k -g 'amdgpu|NVRM'` there shows it.
       - {eval_time: 25m, alertname: HipleakGPUFault}
 
   - name: a daemon that stays down warns, but neither a restart nor another job does
@@ -242,6 +359,7 @@ tests:
           - exp_labels: {severity: warning, job: monitoring/hipleak, instance: gpu1}
             exp_annotations:
               summary: hipleak cannot be scraped.
+              runbook_url: file:///usr/share/doc/hipleak/alerts.md#hipleakdown
               description: Leaks on gpu1 go unreported, as its scrapes fail.
       - {eval_time: 20m, alertname: HipleakNotScraped}
 
@@ -256,6 +374,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Prometheus has no hipleak target.
+              runbook_url: file:///usr/share/doc/hipleak/alerts.md#hipleaknotscraped
               description: >-
                 No scrape job with "hipleak" in its name has a target, so nothing would notice a
                 daemon that is down.
@@ -276,10 +395,12 @@ tests:
           - exp_labels: {severity: warning, job: hipleak, instance: frozen}
             exp_annotations:
               summary: &stalled hipleak answers, but is not sampling.
+              runbook_url: file:///usr/share/doc/hipleak/alerts.md#hipleakstalled
               description: hipleak on frozen keeps serving the same figures, so leaks there go unreported.
           - exp_labels: {severity: warning, job: hipleak, instance: unready}
             exp_annotations:
               summary: *stalled
+              runbook_url: file:///usr/share/doc/hipleak/alerts.md#hipleakstalled
               description: hipleak on unready has not become ready, so leaks there go unreported.
 
   - name: blindness warns, but neither an excluded library nor a lost stack does
@@ -298,6 +419,7 @@ tests:
           - exp_labels: {severity: warning, job: hipleak, instance: gpu1, runtime: hip}
             exp_annotations:
               summary: hipleak cannot probe a runtime library that is in use.
+              runbook_url: file:///usr/share/doc/hipleak/alerts.md#hipleakblind
               description: >-
                 hipleak on gpu1 failed to probe 1 of the hip libraries in use, and sees no calls
                 into those. `hipleak status` there gives the reason.
@@ -307,5 +429,6 @@ tests:
           - exp_labels: {severity: warning, job: hipleak, instance: gpu1}
             exp_annotations:
               summary: hipleak has no room to count some processes.
+              runbook_url: file:///usr/share/doc/hipleak/alerts.md#hipleakmissingprocesses
               description: >-
                 The process table on gpu1 is full, so the calls of further processes are not counted.

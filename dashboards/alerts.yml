@@ -1,22 +1,38 @@
 # Alert rules for Prometheus 2.42 or later. docs/alerts.md has a runbook for each.
 #
-# The scrape job's name must contain "hipleak". In Kubernetes, set honor_labels, so that pod,
-# namespace and container name the traced workload rather than hipleak's own pod.
+# The scrape job's name must contain "hipleak". Scrape every 15 s, or pages for fast deaths come
+# late. In Kubernetes, set honor_labels, so that pod, namespace and container name the traced
+# workload rather than hipleak's own pod. The external label hipleak_runbook moves the runbook's
+# links to your own copy.
 groups:
   - name: hipleak-workloads
+    # The default of a minute would use up the notice of a process that dies in four.
+    interval: 10s
     rules:
+      # For 15 minutes after each death from the second in a row.
+      - record: hipleak:crash_loop
+        expr: |
+          max by (job, instance, comm, unit, namespace, container, hpc_job) (hipleak_workload_deaths >= 2)
+          and on (job, instance, comm, unit, namespace, container, hpc_job) (
+            hipleak_death_timestamp_seconds > on (job, instance) group_left () hipleak_snapshot_timestamp_seconds - 900
+          )
+
       # An alert's labels are its identity, so they come from hipleak_process_info alone. Whatever
       # can change while a process leaks (resources, rates, limits) is looked up for the text.
       - alert: HipleakProcessLeaking
         expr: |
           hipleak_process_info
-          and on (job, instance, pid) hipleak_leak_state == 2
+          and on (job, instance, pid) (
+            hipleak_leak_state == 2 unless on (job, instance, pid, resource) hipleak:accepted_leak
+          )
+          unless on (job, instance, comm, unit, namespace, container, hpc_job) hipleak:crash_loop
         # There is no `for`, as the verdict has done the waiting. This bridges missed scrapes.
         keep_firing_for: 5m
         labels:
           severity: warning
         annotations:
           summary: A process is leaking GPU runtime objects.
+          runbook_url: '{{ or $externalLabels.hipleak_runbook "file:///usr/share/doc/hipleak/alerts.md" }}#hipleakprocessleaking'
           description: &live-process >-
             {{ $labels.comm }} (pid {{ $labels.pid }}
             {{- with $labels.unit }}, unit {{ . }}{{ end }}
@@ -40,33 +56,82 @@ groups:
             It reaches its {{ .Labels.limit }} limit in {{ humanizeDuration .Value }}.
             {{- else }} No limit is in sight.{{ end }}
             Run `hipleak report {{ $labels.pid }}` there for the evidence.
+          # An ended process has no series any more, so this looks an hour back.
+          diagnosis: &diagnosis >-
+            {{- $pid := $labels.pid }}
+            {{- $host := printf "job=%q,instance=%q" $labels.job $labels.instance }}
+            {{- if not $pid }}
+            {{- range printf "topk(1, hipleak_death_timestamp_seconds{%s,comm=%q,unit=%q,namespace=%q,container=%q,hpc_job=%q})" $host $labels.comm $labels.unit $labels.namespace $labels.container $labels.hpc_job | query }}
+            {{- $pid = .Labels.pid }}{{ end }}{{ end }}
+            {{- $process := printf "%s,pid=%q" $host $pid -}}
+            Layer:
+            {{ range printf "hipleak_diagnosis_info{%s} or on (pid) topk(1, count_over_time(hipleak_diagnosis_info{%s}[1h]))" $process $process | query }}
+            {{- .Labels.layer }}{{ else }}unknown{{ end }}.
+            {{- range printf "hipleak_report_info{%s,caller!=\"\"}" $process | query }} Caller: {{ .Labels.caller }}.{{ end }}
+            {{- range printf "last_over_time(hipleak_runtime_info{%s}[1h])" $process | query | sortByLabel "runtime" }} Runtime: {{ .Labels.runtime }} {{ .Labels.version }}.{{ end }}
+            {{- range printf "last_over_time(hipleak_advisory_info{%s}[1h])" $process | query | sortByLabel "advisory" }} Advisory: {{ .Labels.advisory }}.{{ end }}
+            {{- range printf "last_over_time(hipleak_gpu_info{%s}[1h])" $process | query | sortByLabel "gpu" }} GPU: {{ .Labels.gpu }}.{{ end }}
+            {{- range printf "hipleak_report_info{%s}" $process | query }} Report: {{ if match "^/" .Labels.url }}http://{{ $labels.instance }}{{ end }}{{ .Labels.url }}{{ end }}
 
-      # The only rule that pages. It needs the verdict too: a model that loads also has a forecast.
+      # hipleak itself tells a steady rise from a load, and holds that for a minute. A leaker's
+      # forecast needs no more than a second look.
       - alert: HipleakExhaustionSoon
         expr: |
           hipleak_process_info
-          and on (job, instance, pid) hipleak_leak_state == 2
-          and on (job, instance, pid) hipleak_exhaustion_seconds < 3600
-        for: 1m
-        keep_firing_for: 5m
+          and on (job, instance, pid) (
+            hipleak_exhaustion_imminent
+            or on (job, instance, pid) (
+              hipleak_leak_state == 2
+              and on (job, instance, pid) hipleak_exhaustion_seconds < 3600
+              and on (job, instance, pid) hipleak_leak_state offset 1m == 2
+              and on (job, instance, pid) hipleak_exhaustion_seconds offset 1m < 3600
+            )
+          )
+          unless on (job, instance, comm, unit, namespace, container, hpc_job) hipleak:crash_loop
+        keep_firing_for: 2m
         labels:
           severity: critical
         annotations:
-          summary: A leaking process will hit a limit within an hour.
+          summary: A GPU process is about to run out of something.
+          runbook_url: '{{ or $externalLabels.hipleak_runbook "file:///usr/share/doc/hipleak/alerts.md" }}#hipleakexhaustionsoon'
           description: *live-process
+          diagnosis: *diagnosis
 
-      # Heap, driver memory, descriptors or mappings. The wait outlasts the loading of a model.
+      - alert: HipleakCrashLoop
+        expr: hipleak:crash_loop
+        labels:
+          severity: critical
+        annotations:
+          summary: A workload's processes keep dying of growth.
+          runbook_url: '{{ or $externalLabels.hipleak_runbook "file:///usr/share/doc/hipleak/alerts.md" }}#hipleakcrashloop'
+          description: >-
+            {{ $labels.comm }}
+            {{- with $labels.unit }}, unit {{ . }}{{ end }}
+            {{- with $labels.namespace }}, namespace {{ . }}{{ end }}
+            {{- with $labels.container }}, container {{ . }}{{ end }}
+            {{- with $labels.hpc_job }}, Slurm job {{ . }}{{ end }} on {{ $labels.instance }}
+            has died of growth {{ $value }} times in a row.
+            {{- range printf "topk(1, hipleak_death_timestamp_seconds{job=%q,instance=%q,comm=%q,unit=%q,namespace=%q,container=%q,hpc_job=%q})" $labels.job $labels.instance $labels.comm $labels.unit $labels.namespace $labels.container $labels.hpc_job | query }}
+            {{- with .Labels.limit }} It runs out of {{ . }}.{{ end }}
+            {{- with .Labels.resource }} Its {{ . }} grows.{{ end }}
+            Run `hipleak report {{ .Labels.pid }}` there for the evidence.{{ end }}
+          diagnosis: *diagnosis
+
+      # Growth that is too uneven to page for. The wait outlasts the loading of a model.
       - alert: HipleakLimitApproaching
         expr: |
           hipleak_process_info
           and on (job, instance, pid) hipleak_exhaustion_seconds < 4 * 3600
           unless on (job, instance, pid) hipleak_leak_state == 2
+          unless on (job, instance, pid) hipleak_exhaustion_imminent
         for: 30m
         labels:
           severity: warning
         annotations:
           summary: A GPU process keeps growing and will hit a limit within four hours.
+          runbook_url: '{{ or $externalLabels.hipleak_runbook "file:///usr/share/doc/hipleak/alerts.md" }}#hipleaklimitapproaching'
           description: *live-process
+          diagnosis: *diagnosis
 
       - alert: HipleakOOMKilledWhileLeaking
         expr: hipleak_casualty_timestamp_seconds{cause="oom_kill", resource!=""}
@@ -74,6 +139,7 @@ groups:
           severity: warning
         annotations:
           summary: The kernel killed a leaking process for lack of memory.
+          runbook_url: '{{ or $externalLabels.hipleak_runbook "file:///usr/share/doc/hipleak/alerts.md" }}#hipleakoomkilledwhileleaking'
           description: &ended-process >-
             {{ $labels.comm }} (pid {{ $labels.pid }}
             {{- with $labels.unit }}, unit {{ . }}{{ end }}
@@ -81,11 +147,15 @@ groups:
             {{- with $labels.pod }}, pod {{ . }}{{ end }}
             {{- with $labels.container }}, container {{ . }}{{ end }}
             {{- with $labels.hpc_job }}, Slurm job {{ . }}{{ end }}) on {{ $labels.instance }}
-            {{ if eq $labels.cause "oom_kill" }}was OOM-killed{{ else }}ended{{ end }}
+            {{ if eq $labels.cause "oom_kill" }}was OOM-killed{{ else if $labels.cause }}ended{{ else }}died after a steady rise{{ end }}
             at {{ (toTime $value).Format "2006-01-02 15:04 MST" }}
-            {{- with $labels.resource }} while leaking {{ . }}. Its successor is likely to leak too.
+            {{- if not $labels.cause }}.{{ with $labels.resource }} Its {{ . }} grew.{{ end }}
+            {{- else if $labels.resource }} while leaking {{ $labels.resource }}. Its successor is likely to leak too.
             {{- else }}. No GPU object was known to leak.{{ end }}
+            {{- range printf "hipleak_death_timestamp_seconds{job=%q,instance=%q,pid=%q,limit!=\"\"}" $labels.job $labels.instance $labels.pid | query }}
+            It ran out of {{ .Labels.limit }}.{{ end }}
             Run `hipleak report {{ $labels.pid }}` there for the evidence.
+          diagnosis: *diagnosis
 
       - alert: HipleakEndedWhileLeaking
         expr: hipleak_casualty_timestamp_seconds{cause="exit", resource!=""}
@@ -93,7 +163,23 @@ groups:
           severity: warning
         annotations:
           summary: A process ended while it was leaking.
+          runbook_url: '{{ or $externalLabels.hipleak_runbook "file:///usr/share/doc/hipleak/alerts.md" }}#hipleakendedwhileleaking'
           description: *ended-process
+          diagnosis: *diagnosis
+
+      # The deaths that neither of those two tells of.
+      - alert: HipleakDiedOfGrowth
+        expr: |
+          hipleak_death_timestamp_seconds
+          and on (job, instance, comm, unit, namespace, pod, container, hpc_job) hipleak_workload_deaths == 1
+          unless on (job, instance, pid) hipleak_casualty_timestamp_seconds{resource!=""}
+        labels:
+          severity: warning
+        annotations:
+          summary: A GPU process died after a steady rise.
+          runbook_url: '{{ or $externalLabels.hipleak_runbook "file:///usr/share/doc/hipleak/alerts.md" }}#hipleakdiedofgrowth'
+          description: *ended-process
+          diagnosis: *diagnosis
 
       - alert: HipleakOOMKilled
         expr: hipleak_casualty_timestamp_seconds{cause="oom_kill", resource=""}
@@ -101,7 +187,9 @@ groups:
           severity: info
         annotations:
           summary: The kernel killed a GPU process for lack of memory.
+          runbook_url: '{{ or $externalLabels.hipleak_runbook "file:///usr/share/doc/hipleak/alerts.md" }}#hipleakoomkilled'
           description: *ended-process
+          diagnosis: *diagnosis
 
       # One alert for the fleet, as one upgrade answers it. Nearly every release has some advisory,
       # so this names only those that ordinary programs run into.
@@ -116,6 +204,7 @@ groups:
           severity: info
         annotations:
           summary: A runtime version with a publicly reported leak is in use.
+          runbook_url: '{{ or $externalLabels.hipleak_runbook "file:///usr/share/doc/hipleak/alerts.md" }}#hipleakknownleakyruntime'
           description: >-
             {{ $labels.runtime }} {{ $labels.version }} may be affected by {{ $labels.advisory }}.
             Processes that use it: {{ $value }}. `hipleak report PID` gives the fix for each.
@@ -127,11 +216,13 @@ groups:
           severity: warning
         annotations:
           summary: The GPU driver logged a hang, a reset or a memory error.
+          runbook_url: '{{ or $externalLabels.hipleak_runbook "file:///usr/share/doc/hipleak/alerts.md" }}#hipleakgpufault'
           description: >-
-            amdgpu on {{ $labels.instance }} logged a fault of kind {{ $labels.kind }} in the last
-            15 minutes. `journalctl -k -g amdgpu` there shows it.
+            The driver on {{ $labels.instance }} logged a fault of kind {{ $labels.kind }} in the last
+            15 minutes. `journalctl -k -g 'amdgpu|NVRM'` there shows it.
 
   - name: hipleak-itself
+    interval: 30s
     rules:
       - alert: HipleakDown
         expr: up{job=~".*hipleak.*"} == 0
@@ -140,6 +231,7 @@ groups:
           severity: warning
         annotations:
           summary: hipleak cannot be scraped.
+          runbook_url: '{{ or $externalLabels.hipleak_runbook "file:///usr/share/doc/hipleak/alerts.md" }}#hipleakdown'
           description: Leaks on {{ $labels.instance }} go unreported, as its scrapes fail.
 
       - alert: HipleakNotScraped
@@ -149,6 +241,7 @@ groups:
           severity: warning
         annotations:
           summary: Prometheus has no hipleak target.
+          runbook_url: '{{ or $externalLabels.hipleak_runbook "file:///usr/share/doc/hipleak/alerts.md" }}#hipleaknotscraped'
           description: >-
             No scrape job with "hipleak" in its name has a target, so nothing would notice a
             daemon that is down.
@@ -163,6 +256,7 @@ groups:
           severity: warning
         annotations:
           summary: hipleak answers, but is not sampling.
+          runbook_url: '{{ or $externalLabels.hipleak_runbook "file:///usr/share/doc/hipleak/alerts.md" }}#hipleakstalled'
           description: >-
             hipleak on {{ $labels.instance }}
             {{ if eq $value 0.0 }}has not become ready{{ else }}keeps serving the same figures{{ end }},
@@ -175,10 +269,23 @@ groups:
           severity: warning
         annotations:
           summary: hipleak cannot probe a runtime library that is in use.
+          runbook_url: '{{ or $externalLabels.hipleak_runbook "file:///usr/share/doc/hipleak/alerts.md" }}#hipleakblind'
           description: >-
             hipleak on {{ $labels.instance }} failed to probe {{ $value }} of the
             {{ $labels.runtime }} libraries in use, and sees no calls into those.
             `hipleak status` there gives the reason.
+
+      - alert: HipleakCollectorFailing
+        expr: hipleak_collector_success == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Some of hipleak's figures are missing or old.
+          runbook_url: '{{ or $externalLabels.hipleak_runbook "file:///usr/share/doc/hipleak/alerts.md" }}#hipleakcollectorfailing'
+          description: >-
+            The collector {{ $labels.collector }} on {{ $labels.instance }} fails or hangs.
+            `journalctl -u hipleak` there gives the reason.
 
       # Other losses cost call sites or precision, but hide no leak.
       - alert: HipleakMissingProcesses
@@ -188,6 +295,7 @@ groups:
           severity: warning
         annotations:
           summary: hipleak has no room to count some processes.
+          runbook_url: '{{ or $externalLabels.hipleak_runbook "file:///usr/share/doc/hipleak/alerts.md" }}#hipleakmissingprocesses'
           description: >-
             The process table on {{ $labels.instance }} is full, so the calls of further processes
             are not counted.
@@ -200,6 +308,7 @@ groups:
           severity: info
         annotations:
           summary: hipleak cannot count one resource of a runtime.
+          runbook_url: '{{ or $externalLabels.hipleak_runbook "file:///usr/share/doc/hipleak/alerts.md" }}#hipleakresourcenotcounted'
           description: >-
             Leaks of {{ $labels.resource }} in version {{ $labels.version }} of its runtime go
             unseen. Hosts affected: {{ $value }}. `hipleak status` there gives the reason.

@@ -53,3 +53,29 @@ pub fn whole_seconds(at: f64) -> u64 {
         .unwrap_or_default()
         .as_secs()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn these_are_the_shipped_rules() {
+        let rules = include_str!("../../../dashboards/alerts.yml");
+        let rule = |name: &str| {
+            rules
+                .split("- alert: ")
+                .find(|rule| rule.starts_with(name))
+                .unwrap()
+        };
+        let soon = format!(
+            "hipleak_exhaustion_seconds offset {}m < {}",
+            SOON.1 / 60.0,
+            SOON.0
+        );
+        assert!(rule("HipleakExhaustionSoon").contains(&soon));
+        assert!(!rule("HipleakExhaustionSoon").contains(" for: "));
+        let (under, wait) = (APPROACHING.0 / 3600.0, APPROACHING.1 / 60.0);
+        assert!(rule("HipleakLimitApproaching").contains(&format!("< {under} * 3600")));
+        assert!(rule("HipleakLimitApproaching").contains(&format!(" for: {wait}m")));
+    }
+}

@@ -303,6 +303,18 @@ pub enum Layer {
     Heap,
 }
 
+impl Layer {
+    /// The value of the `layer` label.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Application => "application",
+            Self::Runtime => "runtime",
+            Self::BelowRuntime => "below_runtime",
+            Self::Heap => "heap",
+        }
+    }
+}
+
 /// Which layer grows, and how hipleak can tell.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Diagnosis {

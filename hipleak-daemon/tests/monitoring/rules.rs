@@ -11,7 +11,10 @@ fn rules() -> Vec<Value> {
     let file: Value = serde_norway::from_str(&read_shipped("dashboards/alerts.yml")).unwrap();
     let groups = file["groups"].as_array().unwrap().iter();
     let rules = groups.flat_map(|group| group["rules"].as_array().unwrap());
-    rules.cloned().collect()
+    rules
+        .filter(|rule| rule["alert"].is_string())
+        .cloned()
+        .collect()
 }
 
 #[test]
@@ -40,6 +43,11 @@ fn every_alert_has_a_test_and_a_runbook_section() {
         assert!(tests.contains(&firing), "no test sees {name} fire");
         let row = format!("| [{name}](#{}) | {severity} |", name.to_lowercase());
         assert!(runbook.contains(&row), "the runbook's table lacks {row}");
+        let link = rule["annotations"]["runbook_url"].as_str().unwrap();
+        assert!(
+            link.ends_with(&format!("#{}", name.to_lowercase())),
+            "{link}"
+        );
         names.push(name.to_owned());
     }
     let headings = runbook.lines().filter_map(|line| line.strip_prefix("### "));
@@ -52,10 +60,12 @@ fn the_rules_and_the_dashboard_name_only_metrics_that_exist() {
     let metrics_in = |path| -> BTreeSet<String> {
         let text = read_shipped(path);
         let words = text.split(|c: char| !c.is_alphanumeric() && c != '_');
-        let metrics = words.filter(|word| word.starts_with("hipleak_"));
+        let metrics =
+            words.filter(|word| word.starts_with("hipleak_") && *word != "hipleak_runbook");
         metrics.map(str::to_owned).collect()
     };
-    let exported = metrics_in("hipleak-daemon/src/output/golden/metrics.txt");
+    // Another test holds this page against a scrape.
+    let exported = metrics_in("docs/metrics.md");
     for path in ["dashboards/alerts.yml", "dashboards/hipleak.json"] {
         let used = metrics_in(path);
         assert!(!used.is_empty());

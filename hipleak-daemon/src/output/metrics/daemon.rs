@@ -3,7 +3,7 @@
 use super::series::{Series, info};
 use super::{labels, process_labels, workload_pairs};
 use crate::catalog::{Resource, Runtime};
-use crate::model::{Daemon, Fault, Library, LibraryStatus, Loss, Snapshot};
+use crate::model::{Daemon, Fault, Library, LibraryStatus, Limit, Loss, Snapshot};
 use crate::output::VERSION;
 
 pub fn endings(out: &mut Vec<u8>, daemon: &Daemon) {
@@ -34,6 +34,31 @@ pub fn endings(out: &mut Vec<u8>, daemon: &Daemon) {
         "hipleak_casualty_timestamp_seconds",
         "When a process ended leaking or was OOM-killed, in Unix seconds. Kept for an hour.",
         |lost| lost.ended_at,
+    );
+}
+
+pub fn deaths(out: &mut Vec<u8>, daemon: &Daemon) {
+    let runs = daemon.deaths.iter().map(|run| {
+        (
+            labels(&[&[("comm", &*run.comm)], &workload_pairs(&run.workload)[..]].concat()),
+            run,
+        )
+    });
+    Series::new(out, runs).family(
+        "hipleak_workload_deaths",
+        "Processes of the workload that died of growth in a row. Kept for an hour, or until one runs level.",
+        |run| f64::from(run.count),
+    );
+    let last = daemon.deaths.iter().map(|run| {
+        let mut more = workload_pairs(&run.workload).to_vec();
+        more.push(("limit", run.death.limit.map_or("", Limit::name)));
+        more.push(("resource", run.death.resource.map_or("", Resource::name)));
+        (process_labels(run.pid, &run.comm, &more), run)
+    });
+    Series::new(out, last).family(
+        "hipleak_death_timestamp_seconds",
+        "When the last of those processes died, in Unix seconds.",
+        |run| run.ended_at,
     );
 }
 
@@ -90,6 +115,26 @@ pub fn health(out: &mut Vec<u8>, snapshot: &Snapshot) {
             "Writes to the state folder that failed, and stored files that were damaged.",
             |daemon| daemon.store_failures as f64,
         );
+    let collectors = snapshot.daemon.collectors.iter();
+    Series::new(
+        out,
+        collectors.map(|(name, state)| (labels(&[("collector", name)]), state)),
+    )
+    .family(
+        "hipleak_collector_duration_seconds",
+        "How long the collector's last job took.",
+        |state| state.duration_seconds,
+    )
+    .family(
+        "hipleak_collector_success",
+        "1 if the collector's last job succeeded, and no other hangs.",
+        |state| f64::from(state.success),
+    )
+    .family(
+        "hipleak_collector_failures_total",
+        "Jobs of the collector that failed, panicked or hung.",
+        |state| state.failures as f64,
+    );
     let faults = &snapshot.daemon.faults;
     counts(
         out,

@@ -21,7 +21,9 @@ pub fn render(snapshot: &Snapshot) -> Vec<u8> {
     process::resources(&mut out, &snapshot.processes);
     process::identities(&mut out, &snapshot.processes);
     process::footprints(&mut out, &snapshot.processes);
+    process::limits(&mut out, &snapshot.processes);
     daemon::endings(&mut out, &snapshot.daemon);
+    daemon::deaths(&mut out, &snapshot.daemon);
     daemon::health(&mut out, snapshot);
     daemon::coverage(&mut out, &snapshot.daemon);
     out

@@ -71,9 +71,32 @@ pub fn identities(out: &mut Vec<u8>, processes: &[Process]) {
         out,
         "hipleak_process_info",
         "The workload that a traced process belongs to.",
-        processes
-            .iter()
-            .map(|process| of(process, &workload_pairs(&process.workload))),
+        processes.iter().map(|process| {
+            let user = Some(("hpc_user", &*process.workload.hpc_user))
+                .filter(|(_, user)| !user.is_empty());
+            of(
+                process,
+                &[&workload_pairs(&process.workload)[..], user.as_slice()].concat(),
+            )
+        }),
+    );
+    info(
+        out,
+        "hipleak_gpu_info",
+        "A GPU on which the process holds memory.",
+        each(processes, |process| &process.machine.gpus)
+            .map(|(process, gpu)| of(process, &[("gpu", gpu)])),
+    );
+    info(
+        out,
+        "hipleak_diagnosis_info",
+        "The layer that the process's growth comes from, where the evidence shows one.",
+        processes.iter().filter_map(|process| {
+            Some(of(
+                process,
+                &[("layer", process.diagnosis.as_ref()?.layer.name())],
+            ))
+        }),
     );
     let runtimes = || {
         each(processes, |process| &process.runtimes).map(|(process, mapped)| {
@@ -111,7 +134,7 @@ pub fn footprints(out: &mut Vec<u8>, processes: &[Process]) {
         )
         .family(
             "hipleak_process_memory_bytes",
-            "Anonymous memory of the process, plus its swap.",
+            "Anonymous and shared memory of the process, plus its swap.",
             |process| value(&process.footprint.memory),
         )
         .family(
@@ -133,6 +156,21 @@ pub fn footprints(out: &mut Vec<u8>, processes: &[Process]) {
             "hipleak_probe_overhead_seconds_total",
             "Estimated time that the probes have cost the process.",
             |process| process.overhead_seconds,
+        )
+        .family(
+            "hipleak_process_cpu_seconds_total",
+            "Time that the process's threads have run.",
+            |process| process.cpu_seconds,
+        )
+        .family(
+            "hipleak_process_input_bytes_total",
+            "What the process has read, or mapped from files.",
+            |process| process.input_bytes.map(|bytes| bytes as f64),
+        )
+        .family(
+            "hipleak_failed_allocations_total",
+            "Allocations that a runtime refused for lack of memory.",
+            |process| process.failed_allocations as f64,
         );
 
     let domains = processes.iter().flat_map(|process| {
@@ -145,7 +183,9 @@ pub fn footprints(out: &mut Vec<u8>, processes: &[Process]) {
         "Memory that the GPU driver holds for the process.",
         value,
     );
+}
 
+pub fn limits(out: &mut Vec<u8>, processes: &[Process]) {
     let forecasts = each(processes, |process| &process.forecasts)
         .map(|(process, forecast)| (of(process, &[("limit", forecast.limit.name())]), forecast));
     Series::new(out, forecasts).family(
@@ -153,6 +193,34 @@ pub fn footprints(out: &mut Vec<u8>, processes: &[Process]) {
         "Time until the process reaches the limit at its present growth, where that is in sight.",
         |forecast| forecast.seconds,
     );
+    info(
+        out,
+        "hipleak_exhaustion_imminent",
+        "1 while the process's own steady growth is about to reach the limit.",
+        processes
+            .iter()
+            .filter_map(|process| Some(of(process, &[("limit", process.critical?.name())]))),
+    );
+    let headroom = processes.iter().flat_map(|process| {
+        process.headroom.iter().map(move |(limit, &left)| {
+            let in_bytes = limit.counts()[0].is_in_bytes();
+            (
+                of(process, &[("limit", limit.name())]),
+                (in_bytes, left as f64),
+            )
+        })
+    });
+    Series::new(out, headroom)
+        .family(
+            "hipleak_headroom_bytes",
+            "Bytes left under a limit on the process.",
+            |(in_bytes, left)| in_bytes.then_some(left),
+        )
+        .family(
+            "hipleak_headroom_entries",
+            "Descriptors or mappings that the process may still make.",
+            |(in_bytes, left)| (!in_bytes).then_some(left),
+        );
 }
 
 fn of(process: &Process, more: &[(&'static str, &str)]) -> Labels {

@@ -68,7 +68,23 @@ fn a_hostile_name_stays_inside_its_label() {
 
 #[test]
 fn the_manual_lists_every_metric_with_its_type_and_labels() {
-    let scrape = scrape(&fixtures::troubled_host());
+    let mut host = fixtures::urgent_host();
+    host.processes[0].input_bytes = Some(1);
+    host.processes[0]
+        .headroom
+        .insert(crate::model::Limit::Descriptors, 1);
+    let [comm, caller, url] = Default::default();
+    let mut scrape = render(&host);
+    links(
+        &mut scrape,
+        &[Link {
+            pid: 1,
+            comm,
+            caller,
+            url,
+        }],
+    );
+    let scrape = String::from_utf8(scrape).unwrap();
     let manual = include_str!("../../../../docs/metrics.md");
     let rows: BTreeSet<_> = (manual
         .lines()
@@ -97,7 +113,11 @@ fn the_manual_lists_every_metric_with_its_type_and_labels() {
     let differences: Vec<_> = rows.symmetric_difference(&families).collect();
     assert!(differences.is_empty(), "{differences:#?}");
 
-    let source = concat!(include_str!("process.rs"), include_str!("daemon.rs"));
+    let source = concat!(
+        include_str!("process.rs"),
+        include_str!("daemon.rs"),
+        include_str!("links.rs")
+    );
     let written = source.matches("\"hipleak_").count();
     assert_eq!(families.len(), written, "the fixture lacks a metric");
 }
@@ -107,6 +127,7 @@ fn the_manual_lists_every_metric_with_its_type_and_labels() {
 fn promtool_accepts_any_scrape() {
     for snapshot in [
         fixtures::troubled_host(),
+        fixtures::urgent_host(),
         fixtures::hostile_host(),
         Snapshot::default(),
     ] {
