@@ -205,6 +205,77 @@ fn however_it_was_saved_the_result_is_the_same() {
 }
 
 #[test]
+fn a_partial_reply_says_so() {
+    let input = json!({"isPartial": true, "data": {"result": [leak()]}});
+    assert!(render(&outcome(input.to_string())).contains("the reply is partial"));
+}
+
+#[test]
+fn series_of_one_instance_and_pid_are_one_process() {
+    let on = |instance: &str, mut series: Value| {
+        series["metric"]["instance"] = json!(instance);
+        series
+    };
+    // Ten minutes, sampled at other times than the counts.
+    let every_20_s = |value: fn(u64) -> u64| -> Vec<Value> {
+        (0..30)
+            .map(|n| json!([START + 7 + 20 * n, value(20 * n) << 20]))
+            .collect()
+    };
+    let mut headroom = series("hipleak_headroom_bytes", "a", &every_20_s(|t| 600 - t));
+    headroom["metric"]["limit"] = json!("cgroup_memory");
+    let memory = series(
+        "hipleak_process_memory_bytes",
+        "a",
+        &every_20_s(|t| 100 + t),
+    );
+    let level = series(OBJECTS, "a", &samples(0));
+    let result = [
+        on("a", headroom),
+        on("a", level),
+        on("b", leak()),
+        on("a", memory),
+    ];
+    let found = json!(outcome(reply(&result)))["processes"].take();
+    assert_eq!(
+        found[0]["labels"],
+        json!({"instance": "a", "pid": "7", "comm": "a"})
+    );
+    assert!(found[0]["first_warning_at"].is_null());
+    assert!(found[0]["first_critical_at"].as_u64().unwrap() <= START + 400);
+    assert_eq!(
+        (
+            &found[1]["first_warning_at"],
+            &found[1]["first_critical_at"]
+        ),
+        (&json!(CALLED), &Value::Null)
+    );
+}
+
+#[test]
+fn a_recording_replays_to_the_same_moments_however_it_was_saved() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("recording");
+    let [called, paged] = crate::recording::tests::record_a_leak(&path, u64::MAX);
+    let text = std::fs::read_to_string(path).unwrap();
+    for form in [format!("\u{feff}{}", text.replace('\n', "\r\n")), text] {
+        let found = json!(outcome(form));
+        assert_eq!(
+            found["series"][0]["first_leaking_at"].as_f64(),
+            Some(called)
+        );
+        assert_eq!(
+            found["processes"][0]["first_critical_at"].as_f64(),
+            Some(paged)
+        );
+        assert_eq!(
+            found["processes"][1],
+            json!({"labels": {"pid": "8", "comm": "server"}, "first_warning_at": null, "first_critical_at": null})
+        );
+    }
+}
+
+#[test]
 fn a_useless_reply_is_refused_with_its_cause() {
     let failed = json!({"status": "error", "errorType": "bad_data", "error": "bad\u{1b}[2J step"});
     let vector = json!([{"metric": {}, "value": [START, "1"]}]);

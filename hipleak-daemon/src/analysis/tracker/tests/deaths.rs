@@ -1,0 +1,185 @@
+//! What an end says about a process, and about its workload's next one.
+
+use super::*;
+use crate::catalog::Resource::{CudaEvent, HipDeviceMemory, HsaSignal};
+use crate::model::observation::Quantity::{Descriptors, Memory, Vram};
+
+const FAILED: ExitStatus = ExitStatus::Code(1);
+
+/// Leaks signals for a minute, until its cgroup is full. Returns when it was critical.
+fn live_a_minute(host: &mut Host, pid: u32, unit: &str) -> Option<f64> {
+    host.start(pid, unit)
+        .limit(Limit::CgroupMemory, Some(pid.into()), 720 * MIB);
+    host.run(pid, 60, |program, _| {
+        program.acquire(HsaSignal, 2000);
+        program.add(Memory, 50 * MIB);
+    })
+}
+
+fn cause(report: &Process) -> Option<(Option<Limit>, Option<Resource>)> {
+    report
+        .death
+        .as_ref()
+        .map(|death| (death.limit, death.resource))
+}
+
+#[test]
+fn a_crash_loop_is_one_finding_that_outlives_a_restart_and_ends_with_a_level_successor() {
+    let mut host = Host::new();
+    for pid in 1..=3 {
+        let critical = live_a_minute(&mut host, pid, "a.service");
+        assert_eq!(host.process(pid).earlier_deaths, pid - 1);
+        if pid > 1 {
+            assert!(critical.is_some_and(|at| at <= 45.0), "{critical:?}");
+            assert_eq!(host.process(pid).state, State::Leaking);
+        }
+        let report = host.oom_kill(pid);
+        assert_eq!(
+            cause(&report),
+            Some((Some(Limit::CgroupMemory), Some(HsaSignal)))
+        );
+        assert_eq!(report.state, State::Leaking);
+        let [deaths] = &host.snapshot.daemon.deaths[..] else {
+            panic!()
+        };
+        assert_eq!((deaths.count, deaths.pid), (pid, pid));
+        host.restart(3.0);
+    }
+    // Another workload inherits nothing.
+    live_a_minute(&mut host, 4, "b.service");
+    assert_eq!(
+        (host.process(4).earlier_deaths, host.process(4).state),
+        (0, State::Growing)
+    );
+
+    host.start(5, "a.service").acquire(HsaSignal, 80);
+    assert_eq!(host.run(5, 130, |_, _| ()), None);
+    assert!(host.snapshot.daemon.deaths.is_empty());
+}
+
+#[test]
+fn a_successor_that_only_warms_up_is_not_called() {
+    let mut host = Host::new();
+    host.start(1, "a.service")
+        .limit(Limit::Vram, None, 80 * GIB);
+    host.run(1, 1800, |program, _| program.add(Vram, 80 * GIB / 360));
+    assert!(host.exit(1, FAILED).death.is_some());
+
+    host.start(2, "a.service")
+        .limit(Limit::Vram, None, 80 * GIB);
+    let critical = host.run(2, 600, |program, second| {
+        program.add(Vram, (8 * GIB) >> (second / 15).min(63));
+    });
+    assert_eq!(critical, None);
+}
+
+#[test]
+fn workers_that_die_side_by_side_are_one_death() {
+    let mut host = Host::new();
+    for pid in 1..=2 {
+        host.start(pid, "a.service");
+    }
+    for _ in 0..20 {
+        host.programs
+            .values_mut()
+            .for_each(|program| program.add(Memory, 50 * MIB));
+        host.step();
+    }
+    assert!(host.oom_kill(1).death.is_some() && host.oom_kill(2).death.is_some());
+    assert_eq!(host.snapshot.daemon.deaths[0].count, 1);
+}
+
+#[test]
+fn a_failure_at_a_limit_is_a_death_of_that_limit_even_after_teardown() {
+    let mut host = Host::new();
+    host.start(7, "").limit(Limit::Descriptors, None, 1024);
+    host.run(7, 300, |program, _| program.add(Descriptors, 17));
+    host.run(7, 10, |program, _| {
+        program.amounts.insert(Descriptors, 3);
+    });
+    let report = host.exit(7, FAILED);
+    assert_eq!(cause(&report), Some((Some(Limit::Descriptors), None)));
+    assert!(report.footprint.descriptors.unwrap().value > 1000);
+    assert_eq!(report.diagnosis.unwrap().layer, Layer::BelowRuntime);
+}
+
+#[test]
+fn a_refused_allocation_names_the_limit_and_alone_is_no_alert() {
+    let mut host = Host::new();
+    host.start(7, "");
+    let allocate = |program: &mut Program, _| {
+        program.acquire(HipDeviceMemory, 1);
+        program.count(HipDeviceMemory).bytes += 100 << 20;
+    };
+    host.run(7, 100, allocate);
+    host.program(7).count(HipDeviceMemory).failed += 1;
+    assert_eq!(host.run(7, 200, allocate), None);
+
+    // It survives the lack, and keeps trying.
+    let critical = host.run(7, 30, |program, _| {
+        program.count(HipDeviceMemory).failed += 1;
+    });
+    assert!(critical.is_some());
+    let report = host.exit(7, FAILED);
+    assert_eq!(
+        cause(&report),
+        Some((Some(Limit::Vram), Some(HipDeviceMemory)))
+    );
+    assert_eq!(report.failed_allocations, 7);
+}
+
+#[test]
+fn retries_at_a_level_raise_nothing() {
+    let mut host = Host::new();
+    host.start(7, "")
+        .limit(Limit::Vram, None, 80 * GIB)
+        .add(Vram, 79 * GIB);
+    assert_eq!(
+        host.run(7, 600, |program, _| program
+            .count(HipDeviceMemory)
+            .failed += 3),
+        None
+    );
+    assert_eq!(host.exit(7, FAILED).death, None);
+}
+
+/// As in JAX's preallocated pool, or under PyTorch's own cap.
+#[test]
+fn a_failure_after_a_long_rise_is_a_death_though_no_limit_was_seen() {
+    let mut host = Host::new();
+    host.start(7, "");
+    host.run(7, 800, |program, _| program.acquire(CudaEvent, 17));
+    assert_eq!(cause(&host.exit(7, FAILED)), Some((None, Some(CudaEvent))));
+}
+
+#[test]
+fn other_ends_are_no_deaths() {
+    let end = |gain: u64, seconds, end: &dyn Fn(&mut Host) -> Process| {
+        let mut host = Host::new();
+        host.start(7, "a.service");
+        host.run(7, seconds, |program, _| program.add(Memory, gain));
+        end(&mut host).death
+    };
+    // A crash in a warm-up, a crash with ordinary creep, an operator's kill, and a neighbour's fault.
+    assert_eq!(end(10 * MIB, 60, &|host| host.exit(7, FAILED)), None);
+    assert_eq!(end(8000, 3000, &|host| host.exit(7, FAILED)), None);
+    assert_eq!(
+        end(10 * MIB, 600, &|host| host
+            .exit(7, ExitStatus::Signal(libc::SIGKILL))),
+        None
+    );
+    assert_eq!(end(8000, 600, &|host| host.oom_kill(7)), None);
+    assert!(end(10 * MIB, 600, &|host| host.exit(7, FAILED)).is_some());
+}
+
+#[test]
+fn what_is_remembered_of_workloads_is_bounded() {
+    let mut host = Host::new();
+    for pid in 1..=300 {
+        live_a_minute(&mut host, pid, &format!("{pid}.service"));
+        host.oom_kill(pid);
+    }
+    let stored = serde_json::to_value(host.tracker.checkpoint()).unwrap();
+    assert_eq!(stored["workloads"].as_object().unwrap().len(), 256);
+    assert_eq!(host.snapshot.daemon.deaths[0].pid, 300);
+}

@@ -1,0 +1,165 @@
+//! Real frameworks, recorded on an H100, through `hipleak backtest`. `recordings/README.md` says
+//! how they were made.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+/// The amounts that are given a limit.
+const LIMITS: [(&str, &str); 2] = [
+    ("hipleak_process_driver_memory_bytes", "vram"),
+    ("hipleak_process_memory_bytes", "cgroup_memory"),
+];
+/// An amount that gains this much in a leaker is the one that it dies of.
+const FATAL_GAIN: f64 = 64.0 * 1024.0 * 1024.0;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Way {
+    /// No limit is near.
+    Roomy,
+    /// A leaker's limit is what it used at the end. A healthy process gets 1.25 times its peak.
+    Tight,
+    /// The same at three times the speed: a life of 5 to 9 minutes.
+    Fast,
+}
+
+fn folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/recordings")
+}
+
+fn unpack(name: &str) -> Vec<u8> {
+    let gzip = Command::new("gzip")
+        .arg("-dc")
+        .arg(folder().join(name))
+        .output()
+        .unwrap();
+    assert!(gzip.status.success(), "{name}");
+    gzip.stdout
+}
+
+fn backtest(input: &[u8]) -> Value {
+    let mut hipleak = Command::new(env!("CARGO_BIN_EXE_hipleak"));
+    let hipleak = hipleak
+        .args(["backtest", "--json"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
+    let mut child = hipleak.spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input).unwrap();
+    serde_json::from_slice(&child.wait_with_output().unwrap().stdout).unwrap()
+}
+
+fn points(series: &Value) -> Vec<(f64, f64)> {
+    let point = |point: &Value| {
+        (
+            point[0].as_f64().unwrap(),
+            point[1].as_str().unwrap().parse().unwrap(),
+        )
+    };
+    series["values"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(point)
+        .collect()
+}
+
+/// The first warning and the first page as shares of the process's life, and whether it reaches a limit.
+fn alerts(workload: &str, leaks: bool, way: Way) -> ([Option<f64>; 2], bool) {
+    let reply: Value = serde_json::from_slice(&unpack(&format!("{workload}.json.gz"))).unwrap();
+    let recorded = reply["data"]["result"].as_array().unwrap().iter();
+    let mut series: Vec<_> = recorded
+        .map(|one| (one["metric"].clone(), points(one)))
+        .collect();
+    let mut dies = false;
+    for (mut labels, used) in series.clone() {
+        let Some((_, limit)) = LIMITS.iter().find(|(name, _)| labels["__name__"] == *name) else {
+            continue;
+        };
+        let is_fatal =
+            leaks && way != Way::Roomy && used.last().unwrap().1 - used[4].1 >= FATAL_GAIN;
+        let factor = match (is_fatal, way, leaks) {
+            (true, ..) => 1.0,
+            (_, Way::Roomy, _) => 1000.0,
+            (_, _, true) => 4.0,
+            _ => 1.25,
+        };
+        let size = factor * used.iter().map(|point| point.1).fold(0.0, f64::max);
+        (labels["__name__"], labels["limit"]) = (json!("hipleak_headroom_bytes"), json!(limit));
+        series.push((
+            labels,
+            used.iter().map(|(at, used)| (*at, size - used)).collect(),
+        ));
+        dies |= is_fatal;
+    }
+    let times = || {
+        series
+            .iter()
+            .flat_map(|(_, points)| points)
+            .map(|point| point.0)
+    };
+    let (start, end) = (
+        times().fold(f64::MAX, f64::min),
+        times().fold(0.0, f64::max),
+    );
+    let speed = if way == Way::Fast { 3.0 } else { 1.0 };
+    let result = series.iter().map(|(labels, points)| {
+        let values: Vec<_> = points
+            .iter()
+            .map(|(at, value)| (start + (at - start) / speed, value))
+            .collect();
+        json!({"metric": labels, "values": values})
+    });
+    let outcome = backtest(Value::from_iter(result).to_string().as_bytes());
+    let share =
+        |key: &str| Some((outcome["processes"][0][key].as_f64()? - start) * speed / (end - start));
+    (["first_warning_at", "first_critical_at"].map(share), dies)
+}
+
+fn workloads(truth: &str) -> Vec<Value> {
+    let all: Vec<Value> =
+        serde_json::from_slice(&fs::read(folder().join("truth.json")).unwrap()).unwrap();
+    all.into_iter()
+        .filter(|case| case["truth"] == truth)
+        .collect()
+}
+
+#[test]
+fn healthy_workloads_raise_nothing_however_near_their_limits_are() {
+    for case in workloads("healthy") {
+        for way in [Way::Roomy, Way::Tight, Way::Fast] {
+            let name = case["workload"].as_str().unwrap();
+            assert_eq!(alerts(name, false, way).0, [None; 2], "{name}, {way:?}");
+        }
+    }
+}
+
+#[test]
+fn every_death_is_paged_by_seven_tenths_of_the_life() {
+    let mut deaths = 0;
+    for case in workloads("leaking") {
+        for way in [Way::Tight, Way::Fast] {
+            let name = case["workload"].as_str().unwrap();
+            if let ([_, paged], true) = alerts(name, true, way) {
+                println!("{name}, {way:?}: paged at {paged:.2?} of its life");
+                assert!(paged.is_some_and(|share| share <= 0.7), "{name}, {way:?}");
+                deaths += 1;
+            }
+        }
+    }
+    assert_eq!(deaths, 12);
+}
+
+#[test]
+fn far_from_a_limit_leaks_of_gpu_objects_warn_and_do_not_page() {
+    let mut cases = workloads("leaking");
+    cases.retain(|case| case["leaking_resources"] != json!([]) && case["died"] == false);
+    let warned = cases.iter().filter(|case| {
+        let ([warned, paged], _) = alerts(case["workload"].as_str().unwrap(), true, Way::Roomy);
+        assert_eq!(paged, None, "{}", case["workload"]);
+        warned.is_some()
+    });
+    assert_eq!((warned.count(), cases.len()), (5, 5));
+}
