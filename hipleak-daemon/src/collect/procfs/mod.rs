@@ -16,6 +16,7 @@ pub mod process;
 pub(super) mod read;
 mod root;
 pub mod signal_pool;
+mod slurm;
 #[cfg(test)]
 pub(super) mod tests;
 pub mod usage;
@@ -89,11 +90,15 @@ impl Host {
 
     /// Whether `ancestor` is among a process's parents.
     pub fn descends_from(&self, process: &ProcessDir, ancestor: u32) -> bool {
+        let mut parents = self.ancestors(process).map(|it| it.stat().parent);
+        process.stat().parent == ancestor || parents.any(|pid| pid == ancestor)
+    }
+
+    /// Its parent, that one's parent, and so on.
+    fn ancestors(&self, process: &ProcessDir) -> impl Iterator<Item = ProcessDir> {
         // Pids are reused, so a chain read while processes end could be a circle.
         const DEEPEST: usize = 1024;
-        let parent = |&pid: &u32| Some(self.process(pid).ok()?.stat().parent);
-        std::iter::successors(Some(process.stat().parent), parent)
-            .take(DEEPEST)
-            .any(|pid| pid == ancestor)
+        let parent = |child: &ProcessDir| self.process(child.stat().parent).ok();
+        std::iter::successors(parent(process), parent).take(DEEPEST)
     }
 }

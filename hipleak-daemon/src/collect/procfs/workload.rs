@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStringExt;
 use serde::Deserialize;
 
 use super::cgroup::{membership_for, parse_memberships};
-use super::{Host, ProcessDir, read};
+use super::{Host, ProcessDir, read, slurm};
 use crate::model::Workload;
 use crate::text::printable;
 
@@ -108,15 +108,13 @@ fn slurm_job(part: &[u8]) -> Option<&[u8]> {
     (part.strip_prefix(b"job_").filter(|id| is_number(id))).or(is_sluid.then_some(part))
 }
 
-fn is_number(text: &[u8]) -> bool {
+pub(super) fn is_number(text: &[u8]) -> bool {
     (1..=20).contains(&text.len()) && text.iter().all(u8::is_ascii_digit)
 }
 
 /// `SLURM_JOB_ID` in `/proc/PID/environ`. The job's owner controls it, so only a number counts.
 pub fn parse_job_id(environment: &[u8]) -> Option<&[u8]> {
-    (environment.split(|&byte| byte == 0))
-        .find_map(|variable| variable.strip_prefix(b"SLURM_JOB_ID="))
-        .filter(|id| is_number(id))
+    slurm::variable(environment, "SLURM_JOB_ID").filter(|id| is_number(id))
 }
 
 impl Host {
@@ -126,9 +124,11 @@ impl Host {
         let clues = parse_clues(&cgroups);
         let mut workload = Workload {
             unit: clues.unit.map(label).unwrap_or_default(),
-            hpc_job: (clues.job.map(|job| job_label(process, job))).unwrap_or_default(),
             ..Workload::default()
         };
+        if let Some(job) = clues.job {
+            [workload.hpc_job, workload.hpc_user] = self.slurm_names(process, job).map(label);
+        }
         if let Some(id) = clues.container_id {
             let name = (self.docker_name(id)).or_else(|| self.podman_name(id));
             workload.container = label(name.as_deref().unwrap_or(&id[..SHORT_ID]));
@@ -191,14 +191,6 @@ impl Host {
         let container = all.into_iter().find(|container| container.id == id)?;
         container.names.into_iter().next()
     }
-}
-
-fn job_label(process: &ProcessDir, job: &[u8]) -> String {
-    if is_number(job) {
-        return label(job);
-    }
-    let environment = process.read("environ").unwrap_or_default();
-    label(parse_job_id(&environment).unwrap_or(job))
 }
 
 fn label(name: impl AsRef<[u8]>) -> String {

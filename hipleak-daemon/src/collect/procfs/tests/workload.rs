@@ -177,6 +177,53 @@ fn slurm_jobs_have_their_number() {
     }
 }
 
+const JOB: &str = "0::/system.slice/slurmstepd.scope/job_8/step_batch/user/task_0\n";
+
+/// The job and user of a process with these variables, separated by spaces.
+fn squeue(tree: &Tree, variables: &str) -> String {
+    tree.write_own("cgroup", JOB);
+    tree.write_own("status", "Uid:\t1000\t1000\t1000\t1000\n");
+    tree.write_own("environ", variables.replace(' ', "\0"));
+    let names = tree.host().workload(&tree.process());
+    format!("{} {}", names.hpc_job, names.hpc_user)
+}
+
+#[test]
+fn tasks_and_users_are_named_as_squeue_names_them() {
+    let tree = Tree::new();
+    let array = "SLURM_ARRAY_JOB_ID=1 SLURM_ARRAY_TASK_ID=7";
+    let parts = "SLURM_JOB_ID_HET_GROUP_0=7 SLURM_JOB_ID_HET_GROUP_1=8";
+    for (variables, expected) in [
+        (
+            format!("SLURM_JOB_ID=8 {array} SLURM_JOB_USER=a.b"),
+            "1_7 a.b",
+        ),
+        (format!("SLURM_JOB_ID=7 {parts}"), "7+1 1000"),
+        (format!("SLURM_JOB_ID=9 {array}"), "8 1000"),
+        (
+            format!("SLURM_JOB_ID=8 {array}<b> SLURM_JOB_USER=<b>"),
+            "8 1000",
+        ),
+    ] {
+        assert_eq!(squeue(&tree, &variables), expected, "{variables}");
+    }
+    tree.write("etc/passwd", "root:x:0:1000::/:\nlocal:x:1000:0::/:\n");
+    assert_eq!(
+        squeue(&tree, "SLURM_JOB_ID=8 SLURM_JOB_USER=root"),
+        "8 local"
+    );
+
+    // The job's script still has what a container has cleared.
+    tree.write("proc/77/stat", super::stat(b"bash", 'S', 0));
+    tree.write("proc/77/cgroup", JOB);
+    tree.write("proc/77/status", "Uid:\t1000\n");
+    tree.write(
+        "proc/77/environ",
+        format!("SLURM_JOB_ID=8 {array}").replace(' ', "\0"),
+    );
+    assert_eq!(squeue(&tree, ""), "1_7 local");
+}
+
 #[test]
 fn the_telling_path_names_the_container_or_else_is_deepest() {
     let tree = Tree::new();
