@@ -26,6 +26,15 @@ pub struct Args {
     filters: Vec<String>,
 }
 
+impl Args {
+    /// The filters, less the tests in modules such as `only_on_6_4_3` that are for another release.
+    fn selection(&self) -> Vec<String> {
+        let others = Release::ALL.into_iter().filter(|&it| it != self.setup.rocm);
+        let skips = others.map(|it| format!("--skip=only_on_{}", it.version().replace('.', "_")));
+        self.filters.iter().cloned().chain(skips).collect()
+    }
+}
+
 pub fn run(args: &Args) -> Result<()> {
     // Fetching mostly waits, so the probes are built meanwhile.
     let (set_up, fresh_object) = std::thread::scope(|scope| {
@@ -54,7 +63,7 @@ pub fn run(args: &Args) -> Result<()> {
 
     let hipleak = built.iter().find(|e| e.name == "hipleak" && !e.is_test);
     let hipleak = &hipleak.context("cargo built no hipleak")?.path;
-    let (binaries, count) = with_ignored_tests(&built, &args.filters)?;
+    let (binaries, count) = with_ignored_tests(&built, &args.selection())?;
     let mut not_run = String::new();
     let permission = (count > 0).then(|| {
         eprintln!("The remaining tests load probes, so they run as root");
@@ -101,7 +110,7 @@ fn run_ignored(binaries: &[&Executable], args: &Args) -> Result<Tally> {
     let run_one = |binary: &Executable| {
         let release = [(Release::VARIABLE, args.setup.rocm.version())];
         let mut test = as_root(&binary.path, &release)?;
-        test.args(["--ignored", THREADS]).args(&args.filters);
+        test.args(["--ignored", THREADS]).args(args.selection());
         tally(test.current_dir(&binary.package_dir))
     };
     std::thread::scope(|scope| {

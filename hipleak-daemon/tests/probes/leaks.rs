@@ -133,3 +133,36 @@ fn the_report_says_when_signals_have_used_up_the_drivers_events() {
     let markdown = daemon.report_as(leaker.pid(), "markdown").unwrap();
     assert!(markdown.contains("spin a core"), "{markdown}");
 }
+
+mod only_on_6_4_3 {
+    use std::process::Command;
+
+    use hipleak_testbed::Release;
+
+    use super::*;
+
+    /// The leak needs contended CPUs, so the runtime and the null GPU share one.
+    #[test]
+    #[ignore = "needs root; run cargo xtask test --rocm 6.4.3"]
+    fn streams_that_wait_on_each_other_leak_signals_in_the_runtime() {
+        let rocm = Rocm::copy(Release::V6_4_3).unwrap();
+        let daemon = daemon_on(&rocm).args(["--interval", "1s"]).start();
+        let mut pinned = Command::new("taskset");
+        pinned.args(["--cpu-list", &rustix::thread::sched_getcpu().to_string()]);
+        pinned.args(through_env(&rocm, "workload"));
+        pinned.args(["ping-pong", "-s", "20", "-r", "1000"]);
+        let leaker = Process::spawn(pinned.args(FOREVER));
+
+        let report = wait_for_within(time_for_a_verdict(), "the runtime to be blamed", || {
+            report(&daemon, leaker.pid()).filter(|report| {
+                used(report, SIGNAL).is_some_and(|it| it.outstanding > 5000)
+                    && (report.diagnosis.as_ref()).is_some_and(|it| it.layer == Layer::Runtime)
+            })
+        });
+        assert_eq!(used(&report, "hip_event").unwrap().outstanding, 2);
+        let mut frames = used(&report, SIGNAL).unwrap().sites[0].frames.iter();
+        assert!(frames.any(|frame| frame.function.as_deref() == Some("ping_pong")));
+        let mut advisories = report.runtimes.iter().flat_map(|it| &it.advisories);
+        assert!(advisories.any(|it| it.id == "hip-stream-wait-signal-leak"));
+    }
+}

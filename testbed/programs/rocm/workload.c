@@ -127,6 +127,16 @@ void descriptor_leak(void) { CHECK(dup(STDERR_FILENO) < 0); }
 void mapping_leak(void) { CHECK(mmap(NULL, 1, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS, -1, 0) == MAP_FAILED); }
 void stream_leak(void) { struct lane l = a; CHECK(hipStreamCreate(&l.stream)); launch(&l); }
 
+void ping_pong(void)
+{
+    static hipEvent_t reply;
+    if (!reply)
+        reply = new_event();
+    hand_over(shared_event);
+    CHECK(hipEventRecord(reply, b.stream));
+    CHECK(hipStreamWaitEvent(a.stream, reply, 0));
+}
+
 void signal_churn(void)
 {
     hsa_signal_t s;
@@ -185,6 +195,7 @@ void stream_churn(void)
 
 static const struct mode { const char *name; void (*step)(void); bool hip; const char *help; } modes[] = {
     { "record-wait", record_wait, true, "healthy: record one event, wait on another stream" },
+    { "ping-pong", ping_pong, true, "healthy: two streams wait on each other (HIP 6.4.3 leaks)" },
     { "event-churn", event_churn, true, "healthy: create, record, wait, destroy" },
     { "malloc-churn", malloc_churn, true, "healthy: hipMalloc, hipFree" },
     { "stream-churn", stream_churn, true, "healthy: create, use and destroy a stream" },

@@ -17,6 +17,8 @@ pub(super) struct KnownLeak {
     pub reference: &'static str,
 }
 
+const UNFIXED: Release = (u32::MAX, 0);
+
 /// Leaks in HIP, gravest first. No report ties one to a version of another runtime.
 pub(super) const HIP: &[KnownLeak] = &[
     KnownLeak {
@@ -45,10 +47,12 @@ pub(super) const HIP: &[KnownLeak] = &[
     },
     KnownLeak {
         id: "hip-stream-wait-signal-leak",
-        releases: (6, 3)..=(7, 1),
+        releases: (6, 3)..=(7, 12),
         builds: &[],
-        leak: "a slow leak of HSA signals when streams wait on each other's events",
-        fix: "Probably fixed by rocm-systems pull request 4653 (April 2026); use a ROCm that has it.",
+        leak: "a leak of HSA signals when streams wait on each other's events. Without a GPU and on \
+            busy CPUs, 6.4.3 really leaks in this way, and 6.3.3 and 7.2.4 do not",
+        fix: "Destroying the streams returns the signals. Probably fixed by rocm-systems pull request \
+            4653 (April 2026); use a ROCm that has it.",
         reference: "https://github.com/ROCm/legacy-rocm-build/issues/5948",
     },
     KnownLeak {
@@ -61,7 +65,7 @@ pub(super) const HIP: &[KnownLeak] = &[
     },
     KnownLeak {
         id: "hip-graph-update-leak",
-        releases: (6, 4)..=(7, 14),
+        releases: (6, 4)..=UNFIXED,
         builds: &[],
         leak: "a leak of kernel-argument memory for each hipGraphExecUpdate, until the graph exec is destroyed",
         fix: "Destroy and instantiate the exec now and then. For llama.cpp, set GGML_CUDA_DISABLE_GRAPHS=1.",
@@ -101,19 +105,20 @@ pub(super) const HIP: &[KnownLeak] = &[
     },
 ];
 
-/// The leaks reported for `version`. A lower bound gets those of the bound itself, and says so.
+/// The leaks reported for `version`. A lower bound gets those of both releases that its symbol
+/// versions suggest, and says so.
 pub(super) fn matching(runtime: Runtime, version: &Version) -> Vec<Advisory> {
-    let (release, build, doubt) = match (runtime, version) {
-        (Runtime::Hip, &Version::Exact { release, build, .. }) => (release, build, ""),
-        (Runtime::Hip, &Version::AtLeast(release)) => (
-            release,
+    let (releases, build, doubt) = match (runtime, version) {
+        (Runtime::Hip, &Version::Exact { release, build, .. }) => ([release; 2], build, ""),
+        (Runtime::Hip, &Version::AtLeast((major, minor))) => (
+            [(major, minor), (major, minor + 1)],
             None,
             " The file gives only a lower bound, so it may be a later release.",
         ),
         _ => return Vec::new(),
     };
-    HIP.iter()
-        .filter(|known| known.releases.contains(&release))
+    let mut advisories: Vec<_> = (HIP.iter())
+        .filter(|known| releases.iter().any(|it| known.releases.contains(it)))
         .filter(|known| known.builds.is_empty() || build.is_none_or(|b| known.builds.contains(&b)))
         .map(|known| Advisory {
             id: known.id.to_owned(),
@@ -121,5 +126,8 @@ pub(super) fn matching(runtime: Runtime, version: &Version) -> Vec<Advisory> {
             fix: known.fix.to_owned(),
             reference: known.reference.to_owned(),
         })
-        .collect()
+        .collect();
+    // The id is a label, so it must not repeat.
+    advisories.dedup_by(|a, b| a.id == b.id);
+    advisories
 }

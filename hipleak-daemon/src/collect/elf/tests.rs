@@ -50,9 +50,9 @@ fn ids(advisories: &[Advisory]) -> Vec<&str> {
     advisories.iter().map(|advisory| &*advisory.id).collect()
 }
 
-/// A HIP 7 with the symbol version `hip_7.1`, whose two version calls store `constant`.
+/// A HIP 7 with the symbol version `hip_7.2`, as 7.1.0 has, whose two version calls store `constant`.
 fn hip(folder: &TempDir, name: &str, constant: u32) -> PathBuf {
-    fs::write(folder.path().join("map"), "hip_7.1 { global: hip*; };").unwrap();
+    fs::write(folder.path().join("map"), "hip_7.2 { global: hip*; };").unwrap();
     let store = |register| format!("endbr64; push %rbx; movl ${constant}, ({register}); ret");
     let source = assembly("hipRuntimeGetVersion", &store("%rbx"))
         + &assembly("hipDriverGetVersion", &store("%r13"))
@@ -104,6 +104,7 @@ fn hips_content_outranks_its_name() {
     let folder = TempDir::new().unwrap();
     for (name, constant, version) in [
         ("libamdhip64.so", 70_152_801, "7.1.52801"),
+        ("libamdhip64.so.7.1.70100", 0, "7.1.70100"),
         ("libamdhip64.so.7.1.1", 70_253_211, "7.2.53211"),
         ("libamdhip64.so.7.15.26333-00 (deleted)", 0, "7.15.26333"),
         ("libamdhip64.so.6.4.43484", 0, ">=7.1"),
@@ -144,6 +145,9 @@ fn advisories_follow_the_release_and_the_build() {
         ("hip-event-signal-leak", "7.1.70100", "7.2.53211"),
         ("hip-memcpy-signal-leak", "7.2.26015", "7.2.53211"),
         ("hip-graph-update-leak", "7.2.53211", "6.3.42134"),
+        ("hip-graph-update-leak", "7.16.1", "5.7.31921"),
+        ("hip-stream-wait-signal-leak", "6.4.43484", "6.2.41134"),
+        ("hip-stream-wait-signal-leak", "7.2.26015", "7.14.60850"),
         ("hip-mem-release-leak", "6.4.60401", "6.4.43484"),
         ("hip-stream-destroy-leak", "5.2.21153", "6.3.42134"),
     ] {
@@ -182,7 +186,9 @@ fn a_real_hip_tells_its_version_without_its_name() {
 #[test]
 fn an_advisory_from_a_lower_bound_says_so() {
     let found = advisories::matching(Runtime::Hip, &Version::AtLeast((7, 1)));
-    assert_eq!(found[0].id, "hip-event-signal-leak");
+    let ids = ids(&found);
+    assert_eq!(ids[0], "hip-event-signal-leak");
+    assert!(ids.contains(&"hip-mem-unmap-leak") && ids.windows(2).all(|two| two[0] != two[1]));
     assert!(found.iter().all(|a| a.summary.contains("lower bound")));
 }
 

@@ -90,8 +90,11 @@ fn newest_symbol_version(exports: &Exports, prefix: &str) -> Option<Version> {
 fn hip(elf: &Elf, exports: &Exports, named: Option<Version>) -> Result<Option<Version>> {
     let soname = elf.soname()?.unwrap_or_default();
     let major = after_so(&soname).and_then(|rest| rest.split('.').next()?.parse::<u32>().ok());
+    // A symbol version can be a release ahead: HIP 7.1.0 has `hip_7.2`.
     let floor = newest_symbol_version(exports, "hip_")
         .and_then(|version| version.release())
+        .filter(|symbols| major.is_none_or(|major| symbols.0 <= major))
+        .map(|(major, minor)| (major, minor.saturating_sub(1)))
         .max(major.map(|major| (major, 0)));
     let Some(floor) = floor else {
         return Ok(named);
