@@ -1,4 +1,4 @@
-//! Publicly reported leaks, by release. `docs/advisories.md` shows the same table.
+//! Publicly reported leaks, by release. `docs/support.md` shows the same table.
 
 use std::ops::RangeInclusive;
 

@@ -159,7 +159,7 @@ fn advisories_follow_the_release_and_the_build() {
 
 #[test]
 fn the_manual_lists_every_advisory() {
-    let manual = include_str!("../../../../docs/advisories.md");
+    let manual = include_str!("../../../../docs/support.md");
     for known in advisories::HIP {
         let listed = |row: &str| row.contains(known.id) && row.contains(known.reference);
         assert!(manual.lines().any(listed), "{}", known.reference);
