@@ -1,6 +1,8 @@
 //! Types that the probes and the daemon share. Each crosses the kernel boundary as plain bytes.
 #![no_std]
+#![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
 
+mod branchless;
 mod config;
 mod cookie;
 mod event;

@@ -6,18 +6,22 @@
 //! interpreter's file before it names a frame.
 #![expect(clippy::inline_always, reason = "BPF calls pass at most five scalars")]
 
+use core::hint::black_box;
+
 use bytemuck::{Pod, Zeroable, bytes_of_mut, cast_slice_mut};
+
+use crate::branchless::{equal, less, opaque, select};
 
 /// How many frames are taken, innermost first. From 3.12, each call from C takes one more.
 pub const PYTHON_FRAMES: usize = 128;
-/// How many layouts the probes have room for.
-pub const PYTHON_LAYOUTS: u32 = 8;
+/// How many versions are understood.
+pub const PYTHON_LAYOUTS: u32 = 6;
 
 /// Where one version of CPython keeps what is read. Offsets and sizes are in bytes.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct PythonLayout {
-    /// The version after `3.`; zero for no layout.
+    /// The version after `3.`.
     pub minor: u16,
     /// `PyThreadState.thread_id`
     pub thread_id: u16,
@@ -60,7 +64,6 @@ impl PythonLayout {
 
 // What is the same in every version.
 const OBJECT_TYPE: u16 = 8;
-const OBJECT_LENGTH: u16 = 16;
 const TYPE_NAME: u16 = 24;
 const TYPE_SIZE: u16 = 32;
 const TYPE_FLAGS: u16 = 168;
@@ -70,16 +73,17 @@ const TAG_BITS: u64 = 3;
 
 /// glibc's `pthread.specific`: pointers to blocks of (sequence number, value).
 const PTHREAD_SPECIFIC: u16 = 0x510;
-const KEYS_PER_BLOCK: u16 = 32;
+/// Every version's `thread_id` is among the eight words from here.
+const AROUND_THREAD_ID: u16 = 128;
 
 /// A thread's Python stack, without any names.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct PythonStack {
     /// The [`PythonLayout::minor`] that fitted.
-    pub minor: u32,
+    pub minor: u64,
     /// How many of `frames` are filled.
-    pub depth: u32,
+    pub depth: u64,
     /// Innermost first.
     pub frames: [PythonFrame; PYTHON_FRAMES],
 }
@@ -98,20 +102,35 @@ pub struct PythonFrame {
 
 /// A process's memory, which is untrusted.
 pub trait Memory {
-    /// Fills `bytes` from `address`. If that fails, it zeroes them and returns false.
-    fn read(&self, address: u64, bytes: &mut [u8]) -> bool;
+    /// Fills `bytes` from `address` and returns zero, or zeroes them and returns a negative number.
+    fn read(&self, address: u64, bytes: &mut [u8]) -> i64;
 
     /// A field of an object, or zero.
     #[inline(always)]
     fn field<T: Pod>(&self, object: u64, offset: u16) -> T {
         let mut value = T::zeroed();
-        self.read(object.wrapping_add(offset.into()), bytes_of_mut(&mut value));
+        self.read_field(object, offset, &mut value);
         value
+    }
+
+    /// Leaves `value` as it is if `object` is null or a small number, since a read that faults is
+    /// slow. The size of `T` must be a power of two.
+    #[inline(always)]
+    fn read_field<T: Pod>(&self, object: u64, offset: u16, value: &mut T) {
+        let size = index(less(0xffff, object)).wrapping_mul(size_of::<T>()) & size_of::<T>();
+        let address = object.wrapping_add(offset.into());
+        self.read(address, &mut bytes_of_mut(value)[..size]);
     }
 }
 
-/// Room for the bytes that go into a fingerprint. A probe's own stack is too small for it.
-pub type Scratch = [u64; 32];
+/// Room for what is too large for a probe's stack.
+#[repr(C)]
+#[derive(Default)]
+pub struct Scratch {
+    keys: [[u64; 2]; 32],
+    around_thread_id: [u64; 8],
+    text: [u64; 32],
+}
 
 impl PythonStack {
     /// Takes the stack of the thread whose `pthread_t` is `thread`. It is empty if the thread runs
@@ -123,93 +142,88 @@ impl PythonStack {
         thread: u64,
         layouts: impl Fn(u32) -> Option<&'a PythonLayout>,
         scratch: &mut Scratch,
-    ) {
-        (self.minor, self.depth) = (0, 0);
-        let Some((layout, mut frame, code_type)) = innermost_frame(memory, thread, layouts) else {
-            return;
-        };
+    ) -> Option<()> {
+        (self.minor, self.depth) = (zero(), 0);
+        let state = thread_state(memory, thread, scratch)?;
+        let mut fitting = u64::MAX;
+        for number in 0..PYTHON_LAYOUTS {
+            let fits = fits(memory, layouts(number)?, thread, state);
+            fitting = select(fits, number.into(), fitting);
+        }
+        let layout = layouts(u32::try_from(fitting).ok()?)?;
         self.minor = layout.minor.into();
+
+        let mut frame = innermost_frame(memory, layout, state);
+        let code_type = memory.field(code_of(memory, layout, frame), OBJECT_TYPE);
         let mut visited = 0;
-        for (depth, slot) in (1_u32..).zip(&mut self.frames) {
-            if frame == visited {
-                self.depth = 0;
-                return;
-            }
-            // Brent's way to find a loop.
+        for (depth, slot) in (1_u64..).zip(&mut self.frames) {
+            // Or LLVM would keep the address of each of their words on the stack, which is too small.
+            let (layout, scratch) = black_box((layout, &mut *scratch));
+            let code = code_of(memory, layout, frame);
+            let code = code * equal(memory.field(code, OBJECT_TYPE), code_type);
+            *slot = PythonFrame {
+                code,
+                position: memory.field(frame, layout.frame_position),
+                fingerprint: Code::read(memory, layout, code).fingerprint(memory, scratch),
+            };
+            // Brent's way to find a loop. The verifier knows `depth`, and so takes one branch.
             if depth.is_power_of_two() {
                 visited = frame;
             }
-            let code = code_of(memory, layout, frame);
-            *slot = if memory.field::<u64>(code, OBJECT_TYPE) == code_type {
-                PythonFrame {
-                    code,
-                    position: memory.field(frame, layout.frame_position),
-                    fingerprint: Code::read(memory, layout, code).fingerprint(memory, scratch),
-                }
-            } else {
-                PythonFrame::zeroed()
-            };
-            self.depth = depth;
             frame = memory.field(frame, layout.frame_previous);
-            if frame == 0 {
-                return;
+            let loops = equal(frame, visited);
+            self.depth = select(loops, 0, depth);
+            if select(loops, 0, frame) == 0 {
+                break;
             }
         }
+        Some(())
     }
 }
 
-/// The layout that fits the thread, its innermost frame, and the address of `PyCode_Type`.
+/// The first of the thread's specific values that names the thread, as a `PyThreadState` does.
 ///
-/// CPython keeps each thread's state under a pthread key, whether or not the thread holds the GIL.
+/// CPython keeps it there whether or not the thread holds the GIL.
 #[inline(always)]
-fn innermost_frame<'a>(
-    memory: &impl Memory,
-    thread: u64,
-    layouts: impl Fn(u32) -> Option<&'a PythonLayout>,
-) -> Option<(&'a PythonLayout, u64, u64)> {
-    let keys: u64 = memory.field(thread, PTHREAD_SPECIFIC);
+fn thread_state(memory: &impl Memory, thread: u64, scratch: &mut Scratch) -> Option<u64> {
+    let block: u64 = memory.field(thread, PTHREAD_SPECIFIC);
     // glibc keeps the first block within the thread's descriptor.
-    if keys.wrapping_sub(thread) >= PTHREAD_SPECIFIC.into() {
+    if block.wrapping_sub(thread) >= PTHREAD_SPECIFIC.into() {
         return None;
     }
-    for key in 0..KEYS_PER_BLOCK {
-        let state: u64 = memory.field(keys, key * 16 + 8);
-        // Some libraries keep numbers there, and a read that faults is slow.
-        if state < 4096 {
-            continue;
-        }
-        for index in 0..PYTHON_LAYOUTS {
-            let layout = layouts(index)?;
-            if layout.minor != 0
-                && let Some((frame, code_type)) = fit(memory, layout, thread, state)
-            {
-                return Some((layout, frame, code_type));
-            }
-        }
+    memory.read(block, cast_slice_mut(&mut scratch.keys));
+    let mut state = 0;
+    for key in (0..scratch.keys.len()).rev() {
+        let scratch = black_box(&mut *scratch);
+        let [_, value] = scratch.keys[key];
+        let words = &mut scratch.around_thread_id;
+        words.fill(zero());
+        memory.read_field(value, AROUND_THREAD_ID, words);
+        let names_thread = (words.iter()).fold(0, |any, &word| opaque(any | equal(word, thread)));
+        state = select(names_thread, value, state);
     }
-    None
+    (state != 0).then_some(state)
+}
+
+/// Whether `layout` leads from the thread's state to a code object of that version.
+#[inline(always)]
+fn fits(memory: &impl Memory, layout: &PythonLayout, thread: u64, state: u64) -> u64 {
+    let state = state * equal(memory.field(state, layout.thread_id), thread);
+    let code = code_of(memory, layout, innermost_frame(memory, layout, state));
+    let code_type = memory.field(code, OBJECT_TYPE);
+    let immutable = memory.field::<u16>(code_type, TYPE_FLAGS) & PythonLayout::IMMUTABLE;
+    let name: u32 = memory.field(memory.field(code_type, TYPE_NAME), 0);
+    equal(memory.field(code_type, TYPE_SIZE), layout.code_size.into())
+        & equal(immutable.into(), layout.code_immutable.into())
+        & equal(name.into(), u32::from_le_bytes(*b"code").into())
 }
 
 #[inline(always)]
-fn fit(memory: &impl Memory, layout: &PythonLayout, thread: u64, state: u64) -> Option<(u64, u64)> {
-    if memory.field::<u64>(state, layout.thread_id) != thread {
-        return None;
-    }
-    let mut frame = memory.field(state, layout.thread_frame);
-    if layout.cframe_frame != PythonLayout::ABSENT {
-        frame = memory.field(frame, layout.cframe_frame);
-    }
-    // Under another version's layout, this is some counter.
-    if frame < 1 << 16 {
-        return None;
-    }
-    let code_type = memory.field(code_of(memory, layout, frame), OBJECT_TYPE);
-    let fits = memory.field::<u64>(code_type, TYPE_SIZE) == layout.code_size.into()
-        && memory.field::<u16>(code_type, TYPE_FLAGS) & PythonLayout::IMMUTABLE
-            == layout.code_immutable
-        && memory.field::<u32>(memory.field(code_type, TYPE_NAME), 0)
-            == u32::from_le_bytes(*b"code");
-    fits.then_some((frame, code_type))
+fn innermost_frame(memory: &impl Memory, layout: &PythonLayout, state: u64) -> u64 {
+    let first: u64 = memory.field(state, layout.thread_frame);
+    let is_frame = equal(layout.cframe_frame.into(), PythonLayout::ABSENT.into());
+    let cframe = select(is_frame, 0, first);
+    select(is_frame, first, memory.field(cframe, layout.cframe_frame))
 }
 
 #[inline(always)]
@@ -262,21 +276,17 @@ impl Code {
 
     /// Tells this object from one that takes its place, as happens at once in a loop of `exec`.
     ///
-    /// It covers the three spans' addresses and sizes, the last 64 bytes of the name, the last 128
-    /// of the file's name and the first 256 of the table. A probe cannot read a page that swap or
+    /// It covers the three spans' addresses and sizes, the last 63 bytes of the name, the last 127
+    /// of the file's name and the first 255 of the table. A probe cannot read a page that swap or
     /// NUMA balancing has unmapped; such a page is not a new object's, so the addresses will do.
     #[inline(always)]
     pub fn fingerprint(&self, memory: &impl Memory, scratch: &mut Scratch) -> u32 {
-        let (name, file, lines) = (self.name.tail(64), self.file.tail(128), self.lines);
-        let digest = mix(
-            mix(mix(self.identity, self.name.size), self.file.size),
-            lines.size,
-        );
-        let digest = name
-            .digest(memory, &mut scratch[..8], digest)
-            .and_then(|digest| file.digest(memory, &mut scratch[..16], digest))
-            .and_then(|digest| lines.digest(memory, scratch, digest));
-        digest.map_or(self.fingerprint_of_addresses(), high_half)
+        let words = &mut scratch.text;
+        let (mut digest, mut unread) = (self.identity, 0);
+        unread |= (self.name).digest(memory, &mut words[..8], End::Last, &mut digest);
+        unread |= (self.file).digest(memory, &mut words[..16], End::Last, &mut digest);
+        unread |= (self.lines).digest(memory, &mut words[..32], End::First, &mut digest);
+        high_half(select(unread, self.identity, digest))
     }
 
     /// The fingerprint where the spans cannot be read.
@@ -289,11 +299,12 @@ impl Code {
 impl Span {
     #[inline(always)]
     fn of_str(memory: &impl Memory, layout: &PythonLayout, object: u64) -> Self {
-        let [length, _hash, state]: [u64; 3] = memory.field(object, OBJECT_LENGTH);
-        // No branches, which a verifier would follow for each frame.
-        let (kind, compact, ascii) = (state >> 2 & 7, state >> 5 & 1, state >> 6 & 1);
-        let (short, long) = (u64::from(layout.ascii_size), u64::from(layout.unicode_size));
-        let header = long.wrapping_sub(long.wrapping_sub(short).wrapping_mul(ascii));
+        let mut header = [zero(); 4];
+        memory.read_field(object, OBJECT_TYPE, &mut header);
+        let [_type, length, _hash, state] = header;
+        let kind = state >> 2 & 7;
+        let (compact, ascii) = (opaque(state >> 5 & 1), opaque(state >> 6 & 1));
+        let header = select(ascii, layout.ascii_size.into(), layout.unicode_size.into());
         Self {
             address: object.wrapping_add(header),
             size: length.wrapping_mul(kind),
@@ -303,39 +314,55 @@ impl Span {
 
     #[inline(always)]
     fn of_bytes(memory: &impl Memory, object: u64) -> Self {
-        let [kind, size]: [u64; 2] = memory.field(object, OBJECT_TYPE);
+        let mut header = [zero(); 2];
+        memory.read_field(object, OBJECT_TYPE, &mut header);
+        let [kind, size] = header;
         Self {
             address: object.wrapping_add(BYTES_DATA),
             size,
-            width: (kind != 0).into(),
+            width: less(0, kind),
         }
     }
 
+    /// Adds its size and one end of it to `digest`, and returns whether it could not be read.
+    /// That end is a byte shorter than `words`, whose size is a power of two.
     #[inline(always)]
-    fn tail(self, most: u64) -> Self {
-        let size = self.size.min(most);
-        Self {
-            address: self.address.wrapping_add(self.size - size),
-            size,
-            ..self
-        }
+    fn digest(self, memory: &impl Memory, words: &mut [u64], end: End, digest: &mut u64) -> u64 {
+        let most = size_of_val(words) as u64 - 1;
+        let size = select(less(self.size, most), self.size, most) & most;
+        let skipped = match end {
+            End::First => 0,
+            End::Last => self.size.wrapping_sub(size),
+        };
+        words.fill(zero());
+        let bytes = &mut cast_slice_mut(words)[..index(size)];
+        let error = memory.read(self.address.wrapping_add(skipped), bytes);
+        *digest = words.iter().copied().fold(mix(*digest, self.size), mix);
+        less(error.cast_unsigned(), 0) | equal(self.width, 0)
     }
+}
 
-    /// Adds as much of the span to a digest as fits `words`.
-    #[inline(always)]
-    fn digest(self, memory: &impl Memory, words: &mut [u64], digest: u64) -> Option<u64> {
-        words.fill(0);
-        let bytes: &mut [u8] = cast_slice_mut(words);
-        // Opaque, so that the verifier sees the very register that was checked used as the size.
-        let size = core::hint::black_box(usize::try_from(self.size).ok()?).min(bytes.len());
-        (self.width != 0 && memory.read(self.address, &mut bytes[..size]))
-            .then(|| words.iter().copied().fold(digest, mix))
-    }
+#[derive(Clone, Copy)]
+enum End {
+    First,
+    Last,
+}
+
+#[inline(always)]
+#[expect(clippy::cast_possible_truncation, reason = "all are below 256")]
+fn index(number: u64) -> usize {
+    number as usize
+}
+
+/// Words of plain zeros would become a call to `memset`, which goes byte by byte.
+#[inline(always)]
+fn zero() -> u64 {
+    opaque(0)
 }
 
 #[inline(always)]
 fn mix(digest: u64, word: u64) -> u64 {
-    (digest ^ digest >> 32 ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    opaque((digest ^ digest >> 32 ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15))
 }
 
 #[inline(always)]

@@ -1,7 +1,7 @@
 //! Takes the current thread's native and Python stacks.
 
 use aya_ebpf::btf_maps::Array;
-use aya_ebpf::helpers::bpf_probe_read_user_buf;
+use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use aya_ebpf::macros::btf_map;
 use hipleak_common::{Memory, PYTHON_LAYOUTS, PythonLayout, STACK_BYTES, ThreadStack};
 
@@ -29,7 +29,7 @@ pub fn capture(ip: u64, sp: u64, bp: u64, stack: &mut ThreadStack) {
 #[inline(always)]
 fn copy_native(sp: u64, bytes: &mut [u8; STACK_BYTES]) -> u64 {
     for length in [STACK_BYTES, 4096, 3072, 2048, 1024, 512] {
-        if User.read(sp, &mut bytes[..length]) {
+        if User.read(sp, &mut bytes[..length]) == 0 {
             return length as u64;
         }
     }
@@ -41,8 +41,9 @@ struct User;
 
 impl Memory for User {
     #[inline(always)]
-    fn read(&self, address: u64, bytes: &mut [u8]) -> bool {
-        // SAFETY: the helper checks the address.
-        unsafe { bpf_probe_read_user_buf(address as *const u8, bytes) }.is_ok()
+    fn read(&self, address: u64, bytes: &mut [u8]) -> i64 {
+        let (start, size) = (bytes.as_mut_ptr().cast(), bytes.len() as u32);
+        // SAFETY: the helper checks the address, and writes only to `bytes`.
+        unsafe { bpf_probe_read_user(start, size, address as *const _) }
     }
 }

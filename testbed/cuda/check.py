@@ -6,23 +6,23 @@ Usage, as root: python3 check.py HIPLEAK [counts | verdicts | gate | overhead]..
 from __future__ import annotations
 
 import json
-import statistics
+import linecache
+import math
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
-from itertools import pairwise
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 HIPLEAK = str(Path(sys.argv[1]).resolve()) if len(sys.argv) > 1 else sys.exit(__doc__)
 WORKLOADS = [sys.executable, "-B", str(Path(__file__).with_name("workloads.py"))]
 # Healthy workloads are watched for longer than a leak may take to be called.
 VERDICT_SECONDS, WATCH_SECONDS = 180, 200
-ROUNDS = 30
+ROUNDS = 3
 failures: list[str] = []
 
 
@@ -75,12 +75,11 @@ class Daemon:
         command = [HIPLEAK, *question, self.state]
         return subprocess.run(command, capture_output=True, text=True, check=False).stdout
 
-    def resources(self, workload: Workload) -> dict[str, Any]:
-        report = json.loads(self.ask("report", str(workload.process.pid), "--format=json") or "{}")
-        return {used["resource"]: used for used in report.get("resources", [])}
+    def report(self, workload: Workload) -> Any:
+        return json.loads(self.ask("report", str(workload.process.pid), "--format=json") or "{}")
 
-    def has_counted(self, workload: Workload, resource: str) -> bool:
-        return resource in self.resources(workload)
+    def resources(self, workload: Workload) -> dict[str, Any]:
+        return {used["resource"]: used for used in self.report(workload).get("resources", [])}
 
     def leaks(self, workload: Workload) -> set[str]:
         resources = self.resources(workload).items()
@@ -129,10 +128,10 @@ def check_verdicts(stack: ExitStack) -> None:
             traced and right, f"{workload.name}: seconds until called leaking: {found or 'never'}"
         )
     sites = daemon.resources(workloads[0]).get("cuda_event", {}).get("sites", [])
-    callers = [
-        frame["function"] or frame["module"] for site in sites[:1] for frame in site["frames"]
-    ]
-    expect("torch" in " ".join(callers) or "THC" in " ".join(callers), f"the caller: {callers[:5]}")
+    frames = [frame for site in sites[:1] for frame in site["frames"]]
+    own: Any = next((frame for frame in frames if frame["file"] == WORKLOADS[-1]), {})
+    line = linecache.getline(WORKLOADS[-1], own.get("line") or 0).strip()
+    expect(line == "kept[-1].record()", f"the leak's line: {line}")
     print(daemon.ask("status"))
 
 
@@ -145,29 +144,51 @@ def check_gate(_: ExitStack) -> None:
 
 
 def measure_overhead(stack: ExitStack) -> None:
-    """One process serves the same requests untraced, traced and untraced again, many times."""
+    """Times requests that make events against neighbours that do not, traced and untraced.
+
+    Drift cancels within each pair, and the events' own cost between traced and untraced.
+    """
     workload = Workload(stack, "timed-decode")
     workload.hear()
+    extra: dict[bool, list[float]] = {True: [], False: []}
+    plain: dict[bool, list[float]] = {True: [], False: []}
 
-    def seconds() -> float:
+    def turn(traced: bool) -> int:
         workload.nudge()
-        return float(workload.hear()["seconds"])
+        times = workload.hear()
+        extra[traced] += [1e6 * (new - kept) for new, kept in zip(times["new"], times["kept"])]
+        plain[traced] += [1e6 * kept for kept in times["kept"]]
+        return int(times["tokens"]) * len(times["new"])
 
-    untraced, traced, seen = [seconds()], [], 0
-    for _ in range(ROUNDS):
+    def estimate() -> float:
         with ExitStack() as tracing:
-            daemon = Daemon(tracing, "--log-level=warn", "--interval=250ms")
-            traced.append(seconds())
-            seen += wait_for(partial(daemon.has_counted, workload, "cuda_event"), 2)
-        untraced.append(seconds())
-    expect(seen == ROUNDS, f"the loop's events were counted in {seen} of {ROUNDS} traced rounds")
-    neighbours = list(pairwise(untraced))
-    losses = [100 * (2 * time / sum(pair) - 1) for time, pair in zip(traced, neighbours)]
-    noise = [100 * (after / before - 1) for before, after in neighbours]
-    print(f"decode: {320 / statistics.median(untraced):.0f} tokens a second untraced")
-    for words, percents in [("time added by tracing", losses), ("untraced against itself", noise)]:
-        low, median, high = statistics.quantiles(percents, n=4)
-        print(f"{words}: median {median:+.2f}%, quartiles {low:+.2f}% to {high:+.2f}%")
+            daemon = Daemon(tracing, "--log-level=warn")
+            tokens = turn(True)
+
+            def has_counted() -> bool:
+                made = daemon.resources(workload).get("cuda_event", {}).get("acquired")
+                return bool(made == 2 * tokens)
+
+            expect(wait_for(has_counted), f"the events of {tokens} tokens were counted")
+            return 1e6 * float(daemon.report(workload).get("overhead_seconds", 0)) / tokens
+
+    estimates = []
+    for _ in range(ROUNDS):
+        turn(False)
+        estimates.append(estimate())
+    token = median(plain[False])
+    added = median(extra[True]) - median(extra[False])
+    error = math.hypot(*(error_of_median(values) for values in extra.values()))
+    print(f"decode: {token:.0f} µs a token untraced")
+    print(f"probes add {added:.1f} ± {error:.1f} µs, {added / token:.2%}")
+    print(f"hipleak estimates {median(estimates):.1f} µs")
+    print(f"with no probed call, a traced token takes {median(plain[True]) / token - 1:+.2%}")
+
+
+def error_of_median(values: list[float]) -> float:
+    """Half the width of the 95% confidence interval."""
+    ordered, middle, reach = sorted(values), len(values) // 2, round(math.sqrt(len(values)))
+    return (ordered[middle + reach] - ordered[middle - reach]) / 2
 
 
 PARTS: dict[str, Callable[[ExitStack], None]] = {

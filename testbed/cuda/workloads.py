@@ -10,6 +10,8 @@ from collections.abc import Callable
 
 from driver import Driver
 
+TOKENS = 32
+
 
 def say(**facts: object) -> None:
     print(json.dumps(facts), flush=True)
@@ -59,8 +61,11 @@ def keep_events(count: int, per_second: float) -> None:
     sys.stdin.readline()
 
 
-def decoder() -> Callable[[], None]:
-    """Returns a function that serves one request: 32 tokens, each timed and copied to the host."""
+def decoder() -> Callable[[bool], None]:
+    """Returns a function that serves one request: 32 tokens, each timed and copied to the host.
+
+    Its argument says whether each token gets new events, which are the loop's only probed calls.
+    """
     import torch
     from torch.nn import functional
 
@@ -83,18 +88,23 @@ def decoder() -> Callable[[], None]:
             state = state + functional.gelu(functional.layer_norm(state, (width,)) @ up) @ down
         return (state @ table).argmax(dim=1)
 
-    def request() -> None:
+    def events() -> list[torch.cuda.Event]:
+        return [torch.cuda.Event(enable_timing=True) for _ in range(2)]
+
+    kept = events()
+
+    def request(new_events: bool) -> None:
         token = torch.zeros(1, dtype=torch.long, device="cuda")
         caches = [table.new_zeros(2, 1, heads, 0, width // heads) for _ in layers]
-        for _ in range(32):
-            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        for _ in range(TOKENS):
+            start, end = events() if new_events else kept
             start.record()
             token = step(token, caches)
             token.to("cpu", non_blocking=True)
             end.record()
             end.synchronize()
 
-    request()
+    request(False)
     return request
 
 
@@ -102,18 +112,20 @@ def decode(seconds: float) -> None:
     request, end = decoder(), time.monotonic() + seconds
     say()
     while time.monotonic() < end:
-        request()
+        request(True)
 
 
 def timed_decode() -> None:
-    """Serves ten requests for each line of input, and says how long they took."""
+    """For each line of input, says the seconds per token of 100 requests of each kind, in turns."""
     request = decoder()
     say()
     for _ in sys.stdin:
-        start = time.perf_counter()
-        for _ in range(10):
-            request()
-        say(seconds=time.perf_counter() - start)
+        times: dict[bool, list[float]] = {True: [], False: []}
+        for new_events in [True, False, False, True] * 50:
+            start = time.perf_counter()
+            request(new_events)
+            times[new_events].append((time.perf_counter() - start) / TOKENS)
+        say(new=times[True], kept=times[False], tokens=TOKENS)
 
 
 def first_uses() -> None:

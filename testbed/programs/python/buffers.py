@@ -6,7 +6,7 @@ import time
 import pyopencl
 
 context = pyopencl.Context(pyopencl.get_platforms()[0].get_devices())
-kept = []
+kept: list[object] = []
 
 
 def handle() -> int:

@@ -116,7 +116,7 @@ def with_damage() -> None:
         ][way]
         word = ctypes.c_uint64.from_address(address)
         sound = word.value
-        create(*(arguments(), setattr(word, "value", damage))[0])  # noqa: B010
+        create(*(arguments(), ctypes.memmove(address, damage.to_bytes(8, "little"), 8))[0])
         word.value = sound
 
     for way in itertools.cycle(range(6)):

@@ -91,7 +91,7 @@ impl Contents {
             return None;
         }
         let mut bytes = vec![0; span.size.try_into().ok()?];
-        let is_read = memory.read(span.address, &mut bytes);
+        let is_read = memory.read(span.address, &mut bytes) == 0;
         is_read.then_some(Self { span, bytes })
     }
 
@@ -115,7 +115,7 @@ impl Contents {
 struct Copies([Contents; 3]);
 
 impl Memory for Copies {
-    fn read(&self, address: u64, bytes: &mut [u8]) -> bool {
+    fn read(&self, address: u64, bytes: &mut [u8]) -> i64 {
         let found = self.0.iter().find_map(|copy| {
             let start = usize::try_from(address.checked_sub(copy.span.address)?).ok()?;
             copy.bytes.get(start..)?.get(..bytes.len())
@@ -124,10 +124,10 @@ impl Memory for Copies {
     }
 }
 
-pub(super) fn copy_or_zero(found: Option<&[u8]>, bytes: &mut [u8]) -> bool {
+pub(super) fn copy_or_zero(found: Option<&[u8]>, bytes: &mut [u8]) -> i64 {
     match found {
         Some(found) => bytes.copy_from_slice(found),
         None => bytes.fill(0),
     }
-    found.is_some()
+    -i64::from(found.is_none())
 }

@@ -32,13 +32,13 @@ const LOOK_AGAIN: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Stack {
     /// The version whose layout fitted.
-    minor: u32,
+    minor: u64,
     frames: Box<[PythonFrame]>,
 }
 
 impl From<&PythonStack> for Stack {
     fn from(stack: &PythonStack) -> Self {
-        let taken = stack.frames.iter().take(stack.depth as usize);
+        let taken = (stack.frames.iter()).take(stack.depth.try_into().unwrap_or(0));
         Self {
             minor: stack.minor,
             frames: taken.filter(|frame| frame.code != 0).copied().collect(),
@@ -74,7 +74,7 @@ impl Resolver {
         match self.interpreter(key, !stack.frames.is_empty()) {
             None => Ok(Vec::new()),
             Some(Interpreter::Understood(version))
-                if stack.minor == u32::from(version.layout.minor) =>
+                if stack.minor == u64::from(version.layout.minor) =>
             {
                 let host = self.host.clone();
                 let open = || host.process(key.pid).and_then(|dir| dir.open_memory()).ok();
@@ -139,12 +139,14 @@ fn unnamed_frame() -> Frame {
 struct ProcessMemory<F>(LazyCell<Option<File>, F>);
 
 impl<F: FnOnce() -> Option<File>> Memory for ProcessMemory<F> {
-    fn read(&self, address: u64, bytes: &mut [u8]) -> bool {
-        let file = self.0.as_ref();
-        let is_read = file.is_some_and(|file| file.read_exact_at(bytes, address).is_ok());
-        if !is_read {
-            bytes.fill(0);
+    fn read(&self, address: u64, bytes: &mut [u8]) -> i64 {
+        match self
+            .0
+            .as_ref()
+            .map(|file| file.read_exact_at(bytes, address))
+        {
+            Some(Ok(())) => 0,
+            _ => function::copy_or_zero(None, bytes),
         }
-        is_read
     }
 }

@@ -136,7 +136,7 @@ impl Image {
 }
 
 impl Memory for Image {
-    fn read(&self, address: u64, bytes: &mut [u8]) -> bool {
+    fn read(&self, address: u64, bytes: &mut [u8]) -> i64 {
         let start = usize::try_from(address.wrapping_sub(THREAD)).unwrap();
         let rest = self.bytes.get(start..).unwrap_or_default();
         function::copy_or_zero(rest.get(..bytes.len()), bytes)
@@ -152,7 +152,7 @@ fn code_that_changes_after_the_call_is_not_named() {
             std::fs::write(seed, &image.bytes).unwrap();
         }
         let stack = image.capture();
-        assert_eq!(stack.minor, u32::from(layout.minor));
+        assert_eq!(stack.minor, u64::from(layout.minor));
         let [frame] = &image.name(&stack)[..] else {
             panic!("not one frame: {stack:?}");
         };

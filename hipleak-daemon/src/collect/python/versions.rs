@@ -1,6 +1,6 @@
 //! What differs between the versions of CPython. A test compares it with their headers.
 
-use hipleak_common::PythonLayout;
+use hipleak_common::{PYTHON_LAYOUTS, PythonLayout};
 
 const ABSENT: u16 = PythonLayout::ABSENT;
 
@@ -77,8 +77,8 @@ const V3_14: PythonLayout = PythonLayout {
     ..V3_13
 };
 
-/// Each version with the format of its tables of lines, newest first, as the probes try them.
-pub static VERSIONS: [Version; 6] = [
+/// Each version with the format of its tables of lines, newest first.
+pub static VERSIONS: [Version; PYTHON_LAYOUTS as usize] = [
     Version::new(V3_14, LineFormat::Locations),
     Version::new(V3_13, LineFormat::Locations),
     Version::new(V3_12, LineFormat::Locations),
