@@ -12,6 +12,19 @@ pub mod discovery {
     pub use crate::agent::attach::{Coverage, Discovery, Mapped, Probed, User};
     pub use crate::collect::discovery::*;
 
+    use crate::catalog::Resource;
+    use crate::collect::bpf::Scope;
+
+    impl Probed {
+        pub fn pause(&self, family: Resource) {
+            self.unlink(|&(group, _)| group == Some(family));
+        }
+
+        pub fn resume(&self, family: Resource) -> anyhow::Result<()> {
+            self.link(Some(family), Scope::All)
+        }
+    }
+
     pub mod notices {
         pub use super::mmap_events::{MmapEvent as Notice, MmapEvents as Notices, parse};
     }

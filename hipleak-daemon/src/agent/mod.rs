@@ -20,7 +20,7 @@ use anyhow::{Result, ensure};
 use hipleak_common::Tally;
 pub use selection::{Filter, Selection};
 
-use self::attach::{Budget, Discovery};
+use self::attach::Discovery;
 use self::jobs::Jobs;
 use self::sampler::Sampler;
 use self::work_queue::{Settings, WorkQueue};
@@ -32,7 +32,7 @@ use crate::model::Sensitivity;
 use crate::model::observation::{Command, Observation};
 use crate::recording::Recorder;
 
-/// The longest that events wait in the ring buffer, and the time between checks of the budget.
+/// The longest that events wait in the ring buffer.
 const TICK: Duration = Duration::from_secs(1);
 /// The pause between drains, which bounds what a flood of events costs hipleak.
 const DRAIN_PAUSE: Duration = Duration::from_millis(20);
@@ -68,7 +68,6 @@ pub struct Agent {
     attacher: Arc<Attacher>,
     tables: Arc<Tables>,
     sampler: Sampler,
-    budget: Option<Budget>,
     kernel_log: Option<KernelLog>,
     jobs: Jobs,
     sweeper: WorkQueue,
@@ -97,7 +96,6 @@ impl Agent {
                 Arc::clone(&attacher),
             )?,
             sampler: Sampler::new(events, host.clone()),
-            budget: (options.overhead_budget).map(|share| Budget::new(share, Arc::clone(&tables))),
             kernel_log: kernel_log.ok(),
             jobs: Jobs::new(host.clone()),
             sweeper: WorkQueue::new(Settings {
@@ -112,6 +110,9 @@ impl Agent {
             attacher,
             tables,
         };
+        if let Some(share) = agent.options.overhead_budget {
+            agent.discovery.set_budget(share, Arc::clone(&agent.tables));
+        }
         let start = Instant::now();
         while !agent.discovery.is_ready() && start.elapsed() < START_UP {
             std::thread::sleep(DRAIN_PAUSE / 4);
@@ -140,9 +141,6 @@ impl Agent {
     pub fn follow(&mut self, deadline: Instant, interrupt: BorrowedFd) {
         loop {
             self.sampler.pump();
-            if let Some(budget) = &mut self.budget {
-                budget.check(TICK, &self.discovery.coverage());
-            }
             let now = Instant::now();
             if now >= deadline || wake::wait([interrupt], deadline.min(now + DRAIN_PAUSE)) {
                 return;

@@ -7,15 +7,12 @@ use std::os::unix::process::ExitStatusExt;
 use hipleak_common::Tally;
 
 use super::Agent;
-use super::attach::{Budget, Coverage, Mapped, Target, User, Windows};
+use super::attach::{Coverage, Mapped, User};
 use super::sampler::Sampler;
-use crate::catalog::Resource;
 use crate::collect::bpf::{self, Attacher, Record};
 use crate::collect::gpu::NVML_HELPER;
 use crate::collect::procfs::{KernelLog, ProcessDir};
-use crate::model::observation::{
-    Calls, Exit, MappedLibrary, Pause, ProcessId, ProcessSample, Sample,
-};
+use crate::model::observation::{Calls, Exit, MappedLibrary, ProcessId, ProcessSample, Sample};
 use crate::model::{Daemon, ExitStatus, Loss};
 use crate::recording::Recorder;
 use crate::text;
@@ -24,11 +21,6 @@ impl Agent {
     /// Also has the ledger forget the processes that are not reported.
     pub(super) fn gather(&mut self) -> Sample {
         let coverage = self.discovery.coverage();
-        let windows = self
-            .budget
-            .as_mut()
-            .map(Budget::take_windows)
-            .unwrap_or_default();
         let mut sample = Sample {
             at: super::unix_seconds(),
             daemon: self.health(&coverage),
@@ -55,7 +47,7 @@ impl Agent {
                     let user = (coverage.users.get(&pid))
                         .filter(|user| user.start_ticks == process.stat().start_ticks);
                     sample.processes.push(ProcessSample {
-                        pauses: pauses(&windows, user, record),
+                        pauses: (user.and(coverage.pauses.get(&pid)).cloned()).unwrap_or_default(),
                         ..self.read(&process, record, user)
                     });
                     live.extend(serial);
@@ -178,29 +170,4 @@ fn library(
         late: *late,
         witnessed: *witnessed,
     }
-}
-
-fn pauses(
-    windows: &BTreeMap<Target, Windows>,
-    user: Option<&User>,
-    record: Option<&Record>,
-) -> BTreeMap<Resource, Pause> {
-    let serial = record.map_or(0, |record| record.serial);
-    let is_used =
-        |resource: &Resource| record.is_some_and(|record| record.counters.contains_key(resource));
-    let mut pauses = BTreeMap::new();
-    for (&(content, family), windows) in windows {
-        if user.is_some_and(|user| user.maps(content)) {
-            for resource in Some(family.partner())
-                .filter(is_used)
-                .into_iter()
-                .chain([family])
-            {
-                let seconds = windows.paused.as_secs_f64();
-                let rate = *windows.rates.get(&(serial, resource)).unwrap_or(&0.0);
-                pauses.insert(resource, Pause { seconds, rate });
-            }
-        }
-    }
-    pauses
 }

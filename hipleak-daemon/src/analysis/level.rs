@@ -5,10 +5,7 @@
 
 use crate::catalog::{Resource, Runtime};
 use crate::model::Accuracy;
-use crate::model::observation::Count;
-
-/// No live object takes less of its process's memory than this many bytes.
-const SMALLEST_OBJECT: f64 = 32.0;
+use crate::model::observation::{Count, Pause};
 
 /// What may have kept calls from being counted.
 #[derive(Clone, Copy, Debug, Default)]
@@ -19,21 +16,12 @@ pub struct Doubts {
     pub guessed: bool,
 }
 
-/// What to assume for a time in which the probes were mostly off.
-#[derive(Clone, Copy, Debug)]
-pub struct Extrapolation {
-    /// The objects gained in that time, judging by the windows.
-    pub gain: f64,
-    /// The process's memory now, in bytes.
-    pub memory: Option<u64>,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Basis {
     Counted,
     Scanned,
-    /// The level and the process's memory when the pauses began, for as long as they go on.
-    Estimated(Option<(f64, Option<u64>)>),
+    /// Calls were missed in a pause.
+    Estimated,
 }
 
 /// The outstanding objects of one resource in one process.
@@ -42,9 +30,18 @@ pub struct Level {
     resource: Resource,
     pub counter: Count,
     doubts: Doubts,
-    /// Objects that the counter misses, by a scan or an estimate.
+    /// Objects that the counter misses, by a scan or for a pause.
     correction: f64,
     basis: Basis,
+    pub pause: Pause,
+    held: Option<Held>,
+}
+
+/// Where a level stands in a pause.
+#[derive(Clone, Copy, Debug)]
+struct Held {
+    objects: f64,
+    is_scanned: bool,
 }
 
 impl Level {
@@ -55,37 +52,40 @@ impl Level {
             doubts: Doubts::default(),
             correction: 0.0,
             basis: Basis::Counted,
+            pause: Pause::default(),
+            held: None,
         }
     }
 
-    pub fn update(&mut self, counter: Count, doubts: Doubts, extrapolation: Option<Extrapolation>) {
+    /// What is counted in a pause is one-sided at best, so the level stands still through it.
+    pub fn update(&mut self, counter: Count, mut doubts: Doubts, pause: Option<Pause>) {
+        let (pause, is_first) = (pause.unwrap_or_default(), self.counter == Count::default());
         let mut before = self.objects();
         if counter.epoch != self.counter.epoch {
             (before, self.correction, self.basis) = (0.0, 0.0, Basis::Counted);
         }
-        (self.counter, self.doubts) = (counter, doubts);
-        match (extrapolation, self.basis) {
-            (Some(extrapolation), _) => self.extrapolate(before, extrapolation),
-            (None, Basis::Estimated(_)) => self.basis = Basis::Estimated(None),
-            (None, _) => {}
+        let has_missed = pause.seconds > self.pause.seconds;
+        doubts.late |= pause.seconds > 0.0;
+        (self.counter, self.doubts, self.pause) = (counter, doubts, pause);
+        if is_first && self.basis == Basis::Counted {
+            before = self.counted();
         }
-    }
-
-    /// Windows can keep meeting the slow rise of a sawtooth and missing its fall. So the estimate
-    /// may grow only as far as the process's memory has made room for.
-    fn extrapolate(&mut self, before: f64, Extrapolation { gain, memory }: Extrapolation) {
-        let (first_level, first_memory) = match self.basis {
-            Basis::Estimated(Some(start)) => start,
-            _ => (before, memory),
-        };
-        let room = memory
-            .zip(first_memory)
-            .map_or(f64::INFINITY, |(now, then)| {
-                now.saturating_sub(then) as f64 / SMALLEST_OBJECT
-            });
-        let level = (before + gain).clamp(first_level.min(0.0), first_level + room);
-        self.correction = level - self.counted();
-        self.basis = Basis::Estimated(Some((first_level, first_memory)));
+        if has_missed {
+            self.correction = before - self.counted();
+        }
+        // Scans keep a level true for as long as a pause lasts, but its end needs one more.
+        let is_scanned = self.held.is_some_and(|held| held.is_scanned);
+        if if is_scanned {
+            !pause.ongoing
+        } else {
+            has_missed
+        } {
+            self.basis = Basis::Estimated;
+        }
+        self.held = pause.ongoing.then_some(Held {
+            objects: before,
+            is_scanned,
+        });
     }
 
     /// Takes `missed` as the number of objects that the counter lacks.
@@ -93,9 +93,14 @@ impl Level {
         (self.correction, self.basis) = (missed, Basis::Scanned);
     }
 
-    /// Whether it is being counted in windows.
-    pub fn is_throttled(&self) -> bool {
-        matches!(self.basis, Basis::Estimated(Some(_)))
+    /// Moves a paused level to what a scan has found.
+    pub fn hold(&mut self, objects: f64) {
+        let is_scanned = true;
+        self.correct(objects - self.counted());
+        self.held = Some(Held {
+            objects,
+            is_scanned,
+        });
     }
 
     /// Whether there are objects that no call was seen for.
@@ -103,12 +108,12 @@ impl Level {
         match self.basis {
             Basis::Counted => self.has_strangers(),
             Basis::Scanned => false,
-            Basis::Estimated(_) => true,
+            Basis::Estimated => true,
         }
     }
 
     pub fn objects(&self) -> f64 {
-        self.counted() + self.correction
+        (self.held).map_or(self.counted() + self.correction, |held| held.objects)
     }
 
     /// Objects that the handle table does not hold are taken to be of its mean size.
@@ -124,7 +129,7 @@ impl Level {
 
     pub fn accuracy(&self) -> Accuracy {
         match self.basis {
-            Basis::Estimated(_) => Accuracy::Estimated,
+            Basis::Estimated => Accuracy::Estimated,
             _ if self.doubts.guessed || self.counter.spilled > 0 => Accuracy::Inexact,
             Basis::Scanned => Accuracy::Scanned,
             Basis::Counted if self.has_strangers() => Accuracy::LowerBound,
@@ -257,30 +262,27 @@ mod tests {
     }
 
     #[test]
-    fn an_estimate_rises_only_as_far_as_memory_does_and_counting_goes_on_from_it() {
-        let mut level = level(Resource::HsaSignal, counter(100, 0, 100), Doubts::default());
-        let mut extrapolate = |memory| {
-            level.update(
-                counter(107, 0, 107),
-                Doubts::default(),
-                Some(Extrapolation {
-                    gain: 1000.0,
-                    memory: Some(memory),
-                }),
-            );
-            level.objects()
+    fn a_level_stands_still_in_a_pause_and_is_exact_after_it_only_if_no_call_was_missed() {
+        let play = |steps: [(u32, bool, f64); 3]| {
+            let mut level = level(Resource::HipEvent, counter(100, 0, 100), Doubts::default());
+            steps.map(|(made, ongoing, seconds)| {
+                let pause = Pause {
+                    ongoing,
+                    seconds,
+                    ..Pause::default()
+                };
+                let counter = counter(made.into(), 0, made.into());
+                level.update(counter, Doubts::default(), Some(pause));
+                (gauge(level.objects()), level.accuracy().name())
+            })
         };
         assert_eq!(
-            [1 << 20, 1 << 20, 2 << 20, 3 << 20]
-                .map(&mut extrapolate)
-                .map(gauge),
-            [100, 100, 1100, 2100]
+            play([(500, true, 1.0), (900, false, 2.0), (907, false, 2.0)]),
+            [(100, "estimated"), (100, "estimated"), (107, "estimated")]
         );
-        assert!(level.is_throttled());
-        level.update(counter(110, 0, 110), Doubts::default(), None);
         assert_eq!(
-            (level.objects(), level.accuracy(), level.is_throttled()),
-            (2103.0, Accuracy::Estimated, false)
+            play([(500, true, 0.0), (900, false, 0.0), (907, false, 0.0)]),
+            [(100, "exact"), (900, "exact"), (907, "exact")]
         );
     }
 }

@@ -30,6 +30,7 @@ pub fn scan(host: &Host, tables: &Tables, pid: u32) -> Result<Scan, ScanError> {
         let (_, after) = counter().unwrap_or_default();
         if before.balance.abs_diff(after.balance) <= 16 + live / 200 || repeats.next().is_none() {
             return Ok(Scan {
+                live,
                 missed: live as f64 - before.balance.midpoint(after.balance) as f64,
                 serial,
                 epoch: before.epoch,

@@ -93,7 +93,7 @@ pub struct ProcessSample {
     /// `None` where they are unknown or unchanged.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub libraries: Option<Vec<MappedLibrary>>,
-    /// The resources that the overhead budget has counted in windows.
+    /// By family of resources.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub pauses: BTreeMap<Resource, Pause>,
 }
@@ -166,13 +166,28 @@ pub struct MappedLibrary {
     pub witnessed: bool,
 }
 
-/// What went uncounted since the last sample.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+/// The times in which a process went without the probes of a family of resources.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Pause {
-    /// How long the probes were off.
+    /// That of the latest.
+    pub cause: PauseCause,
+    /// Whether its counts cannot be trusted at present. That need not mean that calls are missed.
+    pub ongoing: bool,
+    /// For how long calls have been missed in all.
     pub seconds: f64,
-    /// How fast the floor moved in the latest window, in objects a second.
-    pub rate: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PauseCause {
+    #[default]
+    Budget,
+    Debugger,
+    /// Another process of its library is paused, and it has no links of its own.
+    Neighbour,
+    /// Its library was opened for writing.
+    Rewrite,
 }
 
 /// Something of which the kernel or the driver charges a process an amount.
@@ -262,6 +277,9 @@ pub struct Headroom {
 /// What a scan of the signal pool found.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Scan {
+    /// The live signals.
+    #[serde(default)]
+    pub live: u64,
     /// The live signals that the kernel's counter lacks.
     pub missed: f64,
     /// The program's serial and the counter's epoch then; zero before its first call.

@@ -41,7 +41,7 @@ pub enum Accuracy {
     LowerBound,
     /// The handle table was full, or calls were counted on entry only.
     Inexact,
-    /// Extrapolated over pauses that kept the overhead budget.
+    /// Calls in either direction were missed while its probes were paused.
     Estimated,
 }
 
@@ -76,9 +76,9 @@ pub struct ResourceUse {
     pub released: u64,
     /// How far `outstanding` can be trusted.
     pub accuracy: Accuracy,
-    /// Whether the overhead budget has it counted in windows at present.
+    /// Whether its count is paused at present, as for the overhead budget or a debugger.
     pub throttled: bool,
-    /// How long its probes have been detached to keep that budget, in all.
+    /// For how long its calls were missed in such pauses, in all.
     pub paused_seconds: f64,
     /// The worse of the verdicts on objects and on bytes.
     pub state: State,

@@ -1,7 +1,7 @@
 /*
- * Usage: frozen-fs FILE FOLDER
- * Mounts a FUSE file system on FOLDER, in which every name is FILE. Each line of input freezes or
- * thaws it, and is answered with "ok".
+ * Usage: frozen-fs FILE FOLDER USER
+ * Mounts a FUSE file system on FOLDER for one user id, in which every name is FILE. Each line of
+ * input freezes or thaws it, and is answered with "ok".
  *
  * It freezes between requests, so those who wait for it can still be killed. Its end frees them all.
  */
@@ -58,6 +58,7 @@ static void serve(void)
         return REPLY(fuse_open_out, .open_flags = FOPEN_KEEP_CACHE);
     case FUSE_READ:
         return reply(0, content, pread(file, content, request.read.size, request.read.offset));
+    case 52: /* FUSE_STATX, which squashfuse 0.6.1 leaves unanswered too */
     case FUSE_FORGET:
     case FUSE_BATCH_FORGET:
     case FUSE_INTERRUPT:
@@ -71,8 +72,10 @@ int main(int argc, char **argv)
 {
     char text[128];
     device = open("/dev/fuse", O_RDWR | O_NONBLOCK);
-    snprintf(text, sizeof text, "fd=%d,rootmode=40000,user_id=0,group_id=0", device);
-    if (argc != 3 || (file = open(argv[1], O_RDONLY)) < 0 || mount("frozen", argv[2], "fuse", MS_RDONLY, text))
+    if (argc != 4)
+        errx(2, "usage: frozen-fs FILE FOLDER USER");
+    snprintf(text, sizeof text, "fd=%d,rootmode=40000,user_id=%s,group_id=%s", device, argv[3], argv[3]);
+    if ((file = open(argv[1], O_RDONLY)) < 0 || mount("frozen", argv[2], "fuse", MS_RDONLY, text))
         err(1, "cannot mount");
     struct pollfd sources[] = { { .fd = STDIN_FILENO, .events = POLLIN }, { .fd = device, .events = POLLIN } };
     for (int frozen = 0;; frozen = !frozen) {

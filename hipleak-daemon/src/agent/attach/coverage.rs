@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use super::Probed;
-use crate::catalog::Runtime;
+use crate::catalog::{Resource, Runtime};
 use crate::collect::discovery::{Content, Facts};
 use crate::model::Library;
+use crate::model::observation::Pause;
 
 /// What is probed, and who maps it.
 #[derive(Default)]
@@ -19,6 +20,8 @@ pub struct Coverage {
     pub probed: Vec<(Content, Weak<Probed>)>,
     /// The processes that map a runtime, by pid.
     pub users: BTreeMap<u32, User>,
+    /// By pid, the families of resources whose probes are or have been off for a process.
+    pub pauses: BTreeMap<u32, BTreeMap<Resource, Pause>>,
     /// Attempts to inspect or attach to a library that failed.
     pub failures: u64,
     /// Mmap events that were lost.

@@ -1,6 +1,6 @@
 //! The probes on one library file. All of this may block.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
@@ -10,15 +10,18 @@ use super::guard::Guard;
 use super::lock;
 use crate::agent::work_queue::{Settings, WorkQueue};
 use crate::catalog::Resource;
-use crate::collect::bpf::{Attacher, Links, Site};
+use crate::collect::bpf::{Attacher, Links, Scope, Site};
 use crate::collect::discovery::library::{Content, Facts, Opened, plan};
 
 /// Probes that come and go together: those of a family of resources, or those of none.
-type Group = Option<Resource>;
+pub type Group = Option<Resource>;
 
-/// The probes that are on; `None` once it is closed. It stays locked while any come or go, so
-/// that none is left when `close` returns.
-type LinkSet = Mutex<Option<BTreeMap<Group, Links>>>;
+/// Which probes are on, and for whom.
+pub type Layout = BTreeSet<(Group, Scope)>;
+
+/// `None` once it is closed. It stays locked while links come or go, so that none is left when
+/// `close` returns.
+type LinkSet = Mutex<Option<BTreeMap<(Group, Scope), Links>>>;
 
 /// A library file with probes on it.
 pub struct Probed {
@@ -30,6 +33,7 @@ pub struct Probed {
 }
 
 impl Probed {
+    /// Probes a file for every process.
     pub(super) fn attach(opened: Opened, attacher: Arc<Attacher>) -> Result<(Facts, Self)> {
         let (facts, all) = plan(&opened)?;
         let mut sites: BTreeMap<Group, Vec<Site>> = BTreeMap::new();
@@ -45,7 +49,7 @@ impl Probed {
             sites,
             links,
         };
-        (probed.sites.keys()).try_for_each(|&group| probed.link(group))?;
+        (probed.groups()).try_for_each(|group| probed.link(group, Scope::All))?;
         Ok((facts, probed))
     }
 
@@ -54,26 +58,47 @@ impl Probed {
         self.opened.content
     }
 
-    /// Takes a family's probes off.
-    pub fn pause(&self, family: Resource) {
-        if let Some(links) = &mut *lock(&self.links) {
-            links.remove(&Some(family));
+    pub(super) fn groups(&self) -> impl Iterator<Item = Group> {
+        self.sites.keys().copied()
+    }
+
+    /// Where in the file the probes of some groups lie.
+    pub(super) fn offsets(&self, wanted: impl Fn(Group) -> bool) -> Vec<u64> {
+        let groups = self.sites.iter().filter(|(group, _)| wanted(**group));
+        let sites = groups.flat_map(|(_, sites)| sites);
+        sites.map(|site| site.placement.offset).collect()
+    }
+
+    /// Changes the links to `wanted`, and returns those that are on. New links come before old ones
+    /// go, so a process that has both misses no call.
+    pub(super) fn relink(&self, wanted: &Layout) -> Layout {
+        let mut kept = BTreeSet::new();
+        for &(group, scope) in wanted {
+            if let Err(error) = self.link(group, scope) {
+                log::debug!("no links for {scope:?}: {error:#}");
+                kept.extend((scope == Scope::All).then_some(group));
+            }
         }
+        self.unlink(|link| !wanted.contains(link) && !kept.contains(&link.0));
+        let links = lock(&self.links);
+        links.iter().flat_map(BTreeMap::keys).copied().collect()
     }
 
-    /// Puts a family's probes back.
-    pub fn resume(&self, family: Resource) -> Result<()> {
-        self.link(Some(family))
-    }
-
-    fn link(&self, group: Group) -> Result<()> {
+    pub(crate) fn link(&self, group: Group, scope: Scope) -> Result<()> {
         if let (Some(links), Some(sites)) = (&mut *lock(&self.links), self.sites.get(&group))
-            && !links.contains_key(&group)
+            && !links.contains_key(&(group, scope))
         {
-            let attached = self.attacher.attach(&self.opened.file, sites);
-            links.insert(group, attached.context("the kernel refused its probes")?);
+            let attached = self.attacher.attach_in(scope, &self.opened.file, sites);
+            let attached = attached.context("the kernel refused its probes")?;
+            links.insert((group, scope), attached);
         }
         Ok(())
+    }
+
+    pub(crate) fn unlink(&self, is_unwanted: impl Fn(&(Group, Scope)) -> bool) {
+        if let Some(links) = &mut *lock(&self.links) {
+            detach(links.extract_if(.., |link, _| is_unwanted(link)), drop);
+        }
     }
 
     /// Takes all probes off for good.
@@ -91,7 +116,7 @@ impl Drop for Probed {
 
 fn close(links: &LinkSet) {
     let mut locked = lock(links);
-    detach(locked.take().unwrap_or_default().into_values(), drop);
+    detach(locked.take().unwrap_or_default(), drop);
 }
 
 /// Each link waits for a grace period as it goes, so all wait side by side.

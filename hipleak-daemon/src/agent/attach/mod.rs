@@ -5,6 +5,7 @@
 
 mod budget;
 mod coverage;
+mod debugger;
 mod guard;
 mod links;
 mod registry;
@@ -15,14 +16,14 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-pub use budget::{Budget, Target, Windows};
 pub use coverage::{Coverage, Mapped, User};
 pub use links::Probed;
 
+use self::budget::Budget;
 use self::watcher::{Message, Watcher};
 use super::wake::Waker;
 use super::work_queue::{Settings, WorkQueue, with_timeout};
-use crate::collect::bpf::Attacher;
+use crate::collect::bpf::{Attacher, Tables};
 use crate::collect::discovery::Options;
 use crate::collect::procfs::Host;
 use crate::model::Collector;
@@ -42,7 +43,7 @@ pub struct Discovery {
 struct Shared {
     sender: mpsc::Sender<Message>,
     waker: Waker,
-    /// Keyed by device, so that a file system that hangs stops only itself.
+    /// Keyed by what a job can wait for, so that a file system that hangs stops only itself.
     files: WorkQueue,
     /// The latest coverage, and when it was made.
     published: Mutex<(Arc<Coverage>, Instant)>,
@@ -76,6 +77,12 @@ impl Discovery {
             .spawn(move || watcher.run(&inbox));
         let thread = Some(thread.context("cannot start a thread")?);
         Ok(Self { shared, thread })
+    }
+
+    /// Keeps what the probes cost each process within this share of a core.
+    pub(crate) fn set_budget(&self, share: f64, tables: Arc<Tables>) {
+        let budget = Some((Budget(share), tables));
+        self.shared.send(|watcher| watcher.budget = budget);
     }
 
     /// What is probed, and who maps it.

@@ -4,11 +4,16 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::budget::Account;
+use super::debugger::Debugger;
+use super::links::{Group, Layout};
 use super::{Coverage, Mapped, Probed, User};
-use crate::catalog::Runtime;
+use crate::catalog::{Resource, Runtime};
+use crate::collect::bpf::Scope;
 use crate::collect::discovery::library::{Content, Facts, FileId, Opened};
 use crate::collect::procfs::Mapping;
 use crate::model::LibraryStatus;
+use crate::model::observation::Pause;
 
 /// A library that takes longer to open or to probe is reported as failed, until it succeeds.
 pub const ATTACH_TIMEOUT: Duration = Duration::from_secs(5);
@@ -26,9 +31,49 @@ pub struct Library {
     pub failed_at: Option<Instant>,
     /// Whether it stays probed while no process maps it.
     pub pinned: bool,
+    /// Whether the probes of another library were found in it, so that the two are one file.
+    pub is_twin: bool,
+    /// The groups of probes that it has, or had until it was rewritten.
+    pub groups: Vec<Group>,
+    pub linked: Layout,
+    /// What a job is changing that to.
+    pub pending: Option<Layout>,
+    /// The links that the kernel has refused of late.
+    pub refused: Layout,
+    /// The last time at which a new process would have lacked some probes.
+    pub partial_at: Option<Instant>,
 }
 
 impl Library {
+    /// Its probes, unless a writer has had them taken off.
+    pub fn live_probes(&self) -> Option<&Arc<Probed>> {
+        self.probed
+            .as_ref()
+            .filter(|_| self.covered_since.is_some())
+    }
+
+    /// Whether a group's probes are on for a scope, and stay on through the change under way.
+    pub fn covers(&self, group: Group, scope: Scope) -> bool {
+        let has = |layout: &Layout| {
+            [Scope::All, scope]
+                .iter()
+                .any(|&it| layout.contains(&(group, it)))
+        };
+        has(&self.linked) && self.pending.as_ref().is_none_or(has)
+    }
+
+    pub fn is_partial(&self) -> bool {
+        !(self.groups.iter()).all(|&group| self.covers(group, Scope::All))
+    }
+
+    /// Takes the outcome of the change under way.
+    pub fn set_links(&mut self, linked: Layout) {
+        self.partial_at = self.is_partial().then(Instant::now).or(self.partial_at);
+        let wanted = self.pending.take().unwrap_or_default();
+        self.refused.extend(wanted.difference(&linked));
+        self.linked = linked;
+    }
+
     /// Whether it is too soon to say if it can be probed.
     fn is_undecided(&self) -> bool {
         self.probed.is_none()
@@ -40,7 +85,7 @@ impl Library {
 
     /// Whether to probe it through a process that maps it on one of `mounts`.
     ///
-    /// A probe keeps its mount busy, so it moves on when that mount's last process has gone.
+    /// A probe can keep its mount busy, so it moves on when that mount's last process has gone.
     pub fn wants_attaching(&self, mut mounts: impl Iterator<Item = u64>) -> bool {
         let may_try = self.attaching_since.is_none()
             && self.failed_at.is_none_or(|at| at.elapsed() > RETRY_AFTER);
@@ -52,13 +97,29 @@ impl Library {
 }
 
 /// A process that maps a runtime, or a file that is named like one.
-#[derive(Clone)]
+#[derive(Default)]
 pub struct Process {
     pub incarnation: u64,
     pub start_ticks: u64,
     pub uses: Vec<Use>,
     /// Whether it is new, or has lost a thread, since it was last seen alive.
     pub may_have_ended: bool,
+    /// One of its live threads: the main one, unless that has exited.
+    pub thread: u32,
+    pub account: Account,
+    pub debugger: Debugger,
+    pub pauses: BTreeMap<Resource, Pause>,
+}
+
+impl Process {
+    /// The scope of its own links.
+    pub fn scope(&self, pid: u32) -> Scope {
+        if self.thread == pid {
+            Scope::Process(pid)
+        } else {
+            Scope::Thread(self.thread)
+        }
+    }
 }
 
 /// One file that a process maps.
@@ -68,9 +129,20 @@ pub struct Use {
     /// A time before the process mapped it, where that was witnessed.
     pub mapped_after: Option<Instant>,
     pub target: Target,
+    /// Whether it began while the library's probes were not on for every process.
+    pub missed_start: bool,
+    /// Whether it has yet to have all its probes.
+    pub awaits_links: bool,
 }
 
 impl Use {
+    pub fn library(&self) -> Option<FileId> {
+        match self.target {
+            Target::Library { id, .. } => Some(id),
+            _ => None,
+        }
+    }
+
     pub fn is_settled(&self) -> bool {
         !matches!(self.target, Target::Opening(..))
     }
@@ -94,6 +166,8 @@ pub enum Target {
 pub struct Registry {
     pub libraries: HashMap<FileId, Library>,
     pub processes: BTreeMap<u32, Process>,
+    /// The given libraries that can no longer be opened.
+    pub missing: Vec<Arc<Facts>>,
     pub failures: u64,
     incarnations: u64,
 }
@@ -113,8 +187,9 @@ impl Registry {
             Process {
                 incarnation: self.incarnations,
                 start_ticks,
-                uses: Vec::new(),
                 may_have_ended: true,
+                thread: pid,
+                ..Process::default()
             }
         })
     }
@@ -128,18 +203,45 @@ impl Registry {
             attaching_since: None,
             failed_at: None,
             pinned: false,
+            is_twin: false,
+            groups: Vec::new(),
+            linked: Layout::new(),
+            pending: None,
+            refused: Layout::new(),
+            partial_at: None,
         })
     }
 
-    /// The library that has been probed longest among those backed by one file.
-    pub fn twin(&self, content: Content) -> Option<(FileId, Instant)> {
-        let twins = self
-            .libraries
-            .iter()
-            .filter(|(_, library)| library.facts.content == Some(content));
-        twins
-            .filter_map(|(&id, library)| Some((id, library.covered_since?)))
-            .min_by_key(|&(_, since)| since)
+    /// The probed libraries that may be one file, seen through different overlay mounts.
+    pub fn twins(&self, content: Content) -> impl Iterator<Item = (&FileId, &Library)> {
+        (self.libraries.iter()).filter(move |(_, library)| library.facts.content == Some(content))
+    }
+
+    /// A process's new use of a file.
+    pub fn new_use(&self, mapping: Mapping, mapped_after: Option<Instant>, target: Target) -> Use {
+        let mut used = Use {
+            mapping,
+            mapped_after,
+            target,
+            missed_start: false,
+            awaits_links: true,
+        };
+        let library = used.library().and_then(|id| self.libraries.get(&id));
+        let content = library.and_then(|library| library.facts.content);
+        used.missed_start = (content.into_iter().flat_map(|content| self.twins(content)))
+            .any(|(_, twin)| twin.is_partial() || twin.partial_at > mapped_after);
+        used
+    }
+
+    /// A process's uses of libraries that have probes.
+    pub fn probed_uses<'a>(
+        &'a self,
+        process: &'a Process,
+    ) -> impl Iterator<Item = (&'a Use, &'a Library, &'a Arc<Probed>)> {
+        process.uses.iter().filter_map(|used| {
+            let library = self.libraries.get(&used.library()?)?;
+            Some((used, library, library.live_probes()?))
+        })
     }
 
     /// For each library in use: its processes, their mappings of it, and those mappings' mounts.
@@ -178,7 +280,9 @@ impl Registry {
             .filter(|library| !library.is_undecided());
         let key = |facts: &Facts| (facts.info.path.clone(), facts.status, facts.content);
         let mut libraries: BTreeMap<_, _> = decided
-            .map(|library| (key(&library.facts), library.facts.describe(0)))
+            .map(|library| &library.facts)
+            .chain(&self.missing)
+            .map(|facts| (key(facts), facts.describe(0)))
             .collect();
         let mut users = BTreeMap::new();
         for (&pid, process) in &self.processes {
@@ -213,6 +317,10 @@ impl Registry {
                 .map(|probed| (probed.content(), Arc::downgrade(probed)))
                 .collect(),
             users,
+            pauses: (self.processes.iter())
+                .filter(|(_, process)| !process.pauses.is_empty())
+                .map(|(&pid, process)| (pid, process.pauses.clone()))
+                .collect(),
             failures: self.failures,
             ..Coverage::default()
         }
@@ -237,7 +345,7 @@ impl Registry {
             covered_since.is_some_and(|since| used.mapped_after.is_none_or(|after| after < since));
         Some(Mapped {
             facts,
-            late,
+            late: late || used.missed_start,
             witnessed: used.mapped_after.is_some(),
         })
     }

@@ -1,11 +1,14 @@
-//! What hipleak could not see of one process. Reports add the inexact levels and the pauses.
+//! What hipleak could not see of one process. Reports add the inexact levels.
+
+use std::collections::BTreeMap;
 
 use super::process::Tracked;
 use crate::catalog::Resource;
 use crate::model::LibraryStatus;
+use crate::model::observation::PauseCause;
 
 pub fn of(process: &Tracked) -> Vec<String> {
-    let mut spots = Vec::new();
+    let mut spots: Vec<_> = pauses(process).collect();
     for facts in &process.libraries {
         if facts.status != LibraryStatus::Attached {
             spots.push(format!(
@@ -56,4 +59,23 @@ pub fn of(process: &Tracked) -> Vec<String> {
         }
     }
     spots
+}
+
+fn pauses(process: &Tracked) -> impl Iterator<Item = String> {
+    let mut families = BTreeMap::<_, Vec<_>>::new();
+    for (family, pause) in &process.pauses {
+        if pause.ongoing || pause.seconds > 0.0 {
+            let key = (pause.cause, pause.ongoing);
+            families.entry(key).or_default().push(family.name());
+        }
+    }
+    families.into_iter().map(|((cause, ongoing), families)| {
+        let (is, families) = (if ongoing { "is" } else { "was" }, families.join(", "));
+        match cause {
+            PauseCause::Budget => format!("The count of {families} {is} paused to keep `--overhead-budget`"),
+            PauseCause::Debugger => format!("Counting {is} paused for a debugger or another tracer"),
+            PauseCause::Neighbour => format!("The count of {families} {is} paused along with another process's, for lack of links of its own"),
+            PauseCause::Rewrite => format!("Counting {is} paused for a writer of one of its libraries"),
+        }
+    })
 }

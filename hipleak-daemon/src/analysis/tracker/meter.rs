@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::carried::Carried;
 use crate::analysis::ledger::{Counters, Summary};
-use crate::analysis::level::{Level, gauge};
+use crate::analysis::level::{Doubts, Level, gauge};
 use crate::analysis::verdict::{Detector, Growth, Sample, Sensitivity, Unit, Verdict};
 use crate::catalog::Resource;
-use crate::model::observation::Count;
+use crate::model::observation::{Count, Pause, PauseCause};
 use crate::model::{Accuracy, AgeBucket, Point, ResourceUse, Site, State};
 
 /// A repeat of the predecessor's leak stays one through a pause of so many seconds.
@@ -18,7 +18,8 @@ pub struct Meter {
     pub level: Level,
     pub past: Past,
     pub summary: Option<Summary>,
-    pub paused_seconds: f64,
+    /// Whether a scan has moved a paused level since the last sample.
+    is_measured: bool,
     pub carried: Option<Carried>,
     /// Whether a scan has given the level.
     is_corrected: bool,
@@ -48,10 +49,17 @@ pub struct Moment {
     pub at: f64,
     /// On the tracker's own clock.
     pub now: f64,
-    /// The seconds since the sample before.
-    pub elapsed: f64,
     pub cpu_seconds: Option<f64>,
     pub sensitivity: Sensitivity,
+}
+
+impl Past {
+    fn new(resource: Resource) -> Self {
+        Self {
+            objects: Series::new(Unit::Objects),
+            bytes: resource.has_bytes().then(|| Series::new(Unit::Bytes)),
+        }
+    }
 }
 
 impl Series {
@@ -96,12 +104,9 @@ impl Meter {
         Self {
             resource,
             level: Level::new(resource),
-            past: Past {
-                objects: Series::new(Unit::Objects),
-                bytes: resource.has_bytes().then(|| Series::new(Unit::Bytes)),
-            },
+            past: Past::new(resource),
             summary: None,
-            paused_seconds: 0.0,
+            is_measured: false,
             carried: None,
             is_corrected: false,
             repeats_until: [None; 2],
@@ -129,6 +134,26 @@ impl Meter {
             }),
             ..Self::new(resource)
         }
+    }
+
+    /// Takes the kernel's count. Returns whether the level is one to judge.
+    pub fn count(&mut self, count: Count, doubts: Doubts, pause: Option<Pause>) -> bool {
+        let before = self.level.pause;
+        self.level.update(count, doubts, pause);
+        let pause = self.level.pause;
+        // The budget's pauses fall on bursts, such as a pool's release. Growth before and after
+        // them must not add up to a leak.
+        let has_ended = !pause.ongoing && pause != before;
+        if has_ended && pause.cause == PauseCause::Budget && !self.is_leaking() {
+            self.past = Past::new(self.resource);
+        }
+        std::mem::take(&mut self.is_measured) || !pause.ongoing
+    }
+
+    /// Takes what a scan has found in a pause.
+    pub fn measure(&mut self, live: f64) {
+        self.level.hold(live);
+        (self.is_corrected, self.is_measured) = (true, true);
     }
 
     /// Adds the present level to the history.
@@ -296,10 +321,17 @@ impl Meter {
             accuracy: self
                 .unscanned()
                 .map_or_else(|| self.level.accuracy(), |_| Accuracy::Inexact),
-            throttled: self.level.is_throttled(),
-            paused_seconds: self.paused_seconds,
+            throttled: self.level.pause.ongoing,
+            paused_seconds: self.level.pause.seconds,
             state: verdict.state,
-            reason: verdict.reason,
+            reason: if self.level.pause.ongoing
+                && verdict.state != State::Leaking
+                && self.level.accuracy() != Accuracy::Scanned
+            {
+                "Its count is paused, so there is no verdict.".to_owned()
+            } else {
+                verdict.reason
+            },
             growth_per_second,
             bytes_growth_per_second: bytes
                 .as_ref()
@@ -325,7 +357,6 @@ mod tests {
             let moment = Moment {
                 at: f64::from(5 * step),
                 now: 0.0,
-                elapsed: 5.0,
                 cpu_seconds: None,
                 sensitivity: Sensitivity::Normal,
             };

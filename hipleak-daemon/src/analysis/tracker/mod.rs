@@ -165,7 +165,6 @@ impl Tracker {
         Moment {
             at,
             now: self.now,
-            elapsed,
             cpu_seconds: None,
             sensitivity: self.sensitivity,
         }

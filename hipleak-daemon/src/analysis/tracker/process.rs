@@ -11,10 +11,11 @@ use super::meter::{Meter, Moment};
 use super::refusals::Refusals;
 use super::{blind_spots, scans, workloads};
 use crate::analysis::diagnosis;
-use crate::analysis::level::{Doubts, Extrapolation};
+use crate::analysis::level::Doubts;
 use crate::catalog::{Resource, Runtime};
 use crate::model::observation::{
-    Calls, Command, MappedLibrary, Pause, ProcessId, ProcessSample, Quantity, Scan, Scrape,
+    Calls, Command, MappedLibrary, Pause, PauseCause, ProcessId, ProcessSample, Quantity, Scan,
+    Scrape,
 };
 use crate::model::{ExitStatus, Fault, Forecast, LibraryStatus, Limit, Process, State, Workload};
 
@@ -42,6 +43,8 @@ pub struct Tracked {
     pub libraries: Vec<MappedLibrary>,
     /// Whether a runtime was mapped before it was probed. This stays true once it is unmapped.
     pub late: bool,
+    /// By family of resources.
+    pub pauses: BTreeMap<Resource, Pause>,
     pub meters: BTreeMap<Resource, Meter>,
     pub footprint: Footprint,
     pub scans: scans::Attempts,
@@ -113,6 +116,7 @@ impl Tracked {
     ) {
         (self.observed_at, self.cpu_seconds) = (moment.at, seen.cpu_seconds);
         (self.calls, self.program) = (seen.calls, seen.program.or(self.program));
+        self.pauses.extend(seen.pauses);
         if let Some(libraries) = seen.libraries {
             self.late |= libraries.iter().any(|mapped| mapped.late);
             self.libraries = libraries;
@@ -129,13 +133,10 @@ impl Tracked {
             self.footprint.observe(Quantity::Memory, moment.at, memory);
         }
         let cpu_seconds = Some(seen.cpu_seconds);
-        self.count(
-            Moment {
-                cpu_seconds,
-                ..moment
-            },
-            &seen.pauses,
-        );
+        self.count(Moment {
+            cpu_seconds,
+            ..moment
+        });
 
         let id = self.id;
         commands.extend(seen.program.is_none().then_some(Command::FindLibraries(id)));
@@ -156,12 +157,12 @@ impl Tracked {
         }
     }
 
-    fn count(&mut self, moment: Moment, pauses: &BTreeMap<Resource, Pause>) {
+    fn count(&mut self, moment: Moment) {
         let none = Calls::default();
         let calls = self.calls.as_ref().unwrap_or(&none);
         let touched = (calls.counts.iter())
             .filter(|(_, count)| count.acquired | count.released != 0 || count.balance != 0);
-        for &resource in touched.map(|(resource, _)| resource).chain(pauses.keys()) {
+        for &resource in touched.map(|(resource, _)| resource) {
             self.meters
                 .entry(resource)
                 .or_insert_with(|| Meter::new(resource));
@@ -173,19 +174,14 @@ impl Tracked {
                 late: self.program.is_none() || self.libraries.iter().any(is_late),
                 guessed: calls.guessed,
             };
-            let extrapolation = pauses.get(&resource).map(|pause| {
-                meter.paused_seconds += pause.seconds;
-                Extrapolation {
-                    gain: pause.rate * moment.elapsed,
-                    memory: self.footprint.amount(Quantity::Memory),
-                }
-            });
-            if extrapolation.is_some() && resource == Resource::HsaSignal {
+            let (before, pause) = (meter.level.pause, self.pauses.get(&resource.family()));
+            let count = calls.counts.get(&resource).copied().unwrap_or_default();
+            if meter.count(count, doubts, pause.copied()) {
+                meter.observe(moment);
+            }
+            if resource == Resource::HsaSignal && meter.level.pause != before {
                 self.scans.renew();
             }
-            let count = calls.counts.get(&resource).copied().unwrap_or_default();
-            meter.level.update(count, doubts, extrapolation);
-            meter.observe(moment);
         }
     }
 
@@ -214,9 +210,10 @@ impl Tracked {
     /// Whether its signal pool may hold signals that the counter lacks.
     fn wants_scan(&self) -> bool {
         match self.meters.get(&Resource::HsaSignal) {
-            Some(meter) => {
-                self.program.is_some() && meter.level.is_incomplete() && !meter.level.is_throttled()
+            Some(Meter { level, .. }) if level.pause.ongoing => {
+                level.pause.cause != PauseCause::Debugger
             }
+            Some(meter) => self.program.is_some() && meter.level.is_incomplete(),
             None => self.scans.are_untried() && self.has_unseen_past(),
         }
     }
@@ -230,11 +227,16 @@ impl Tracked {
             .calls
             .as_ref()
             .is_some_and(|calls| ![0, calls.serial].contains(&scan.serial))
-            || meter.is_some_and(|m| m.level.counter.epoch != scan.epoch || m.level.is_throttled());
-        let was_paused = meter.is_some_and(|meter| meter.paused_seconds > 0.0);
+            || meter.is_some_and(|m| m.level.counter.epoch != scan.epoch);
+        let pause = meter.map(|meter| meter.level.pause).unwrap_or_default();
+        if outdated || (pause.ongoing && pause.cause == PauseCause::Debugger) {
+            return;
+        }
+        if let Some(meter) = (self.meters.get_mut(&Resource::HsaSignal)).filter(|_| pause.ongoing) {
+            return meter.measure(scan.live as f64);
+        }
         // Probes that came a moment late most likely missed nothing, and their count is the better one.
-        if !outdated && (self.has_unseen_past() || was_paused || scan.missed > scans::RUNTIMES_OWN)
-        {
+        if self.has_unseen_past() || pause.seconds > 0.0 || scan.missed > scans::RUNTIMES_OWN {
             self.meters
                 .entry(Resource::HsaSignal)
                 .or_insert_with(|| Meter::new(Resource::HsaSignal))
@@ -309,7 +311,13 @@ impl Tracked {
     pub(super) fn describe(&self) -> Process {
         let memory_growth = self.footprint.growth(Quantity::Memory).per_second;
         let libraries = || self.libraries.iter();
-        let counted = libraries().filter(|mapped| mapped.status == LibraryStatus::Attached);
+        // Scans stand in for the count of signals.
+        let is_paused = |runtime| {
+            let mut families = self.pauses.iter().filter(|(_, pause)| pause.ongoing);
+            families.any(|(&it, _)| it.runtime() == runtime && it != Resource::HsaSignal)
+        };
+        let counted = libraries()
+            .filter(|it| it.status == LibraryStatus::Attached && !is_paused(it.info.runtime));
         let mut process = Process {
             pid: self.id.pid,
             comm: self.comm.clone(),

@@ -6,6 +6,9 @@ const MOST_ATTEMPTS: u32 = 4;
 /// Seconds between two attempts, and until one that is never answered is given up.
 const BETWEEN_ATTEMPTS: f64 = 30.0;
 const UNANSWERED: f64 = 300.0;
+/// In a pause, scans follow each other after so many seconds, and read so many signals on average.
+const BETWEEN_SCANS: f64 = 4.0;
+const SIGNALS_A_SECOND: f64 = 200_000.0;
 /// The runtime makes fewer signals than this for itself, which the probes rightly miss.
 pub const RUNTIMES_OWN: f64 = 128.0;
 
@@ -33,7 +36,8 @@ impl Attempts {
     }
 
     pub fn settle(&mut self, outcome: Result<Scan, String>, now: f64) -> Option<Scan> {
-        self.not_before = now + BETWEEN_ATTEMPTS;
+        let rest = |scan: &Scan| (scan.live as f64 / SIGNALS_A_SECOND).max(BETWEEN_SCANS);
+        self.not_before = now + outcome.as_ref().map_or(BETWEEN_ATTEMPTS, rest);
         self.failure = outcome.as_ref().err().cloned();
         if outcome.is_ok() {
             self.made = MOST_ATTEMPTS;

@@ -1,4 +1,4 @@
-//! Puts probes on a file, for every process that maps it.
+//! Puts probes on a file, for every process that maps it or for one.
 
 use std::ffi::CString;
 use std::fs::File;
@@ -33,6 +33,23 @@ pub struct Site {
     pub placement: Placement,
 }
 
+/// Whose calls a link counts. Only they meet its probes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Scope {
+    /// Every process that maps the file, now or later.
+    All,
+    /// One process, without its children, while its main thread lives.
+    Process(u32),
+    /// The same while this other thread of it lives.
+    Thread(u32),
+}
+
+impl Scope {
+    pub(crate) fn own() -> Self {
+        Self::Process(std::process::id())
+    }
+}
+
 /// Puts probes on files.
 pub struct Attacher {
     /// Locked for a whole attachment: the probes rely on later ones having higher numbers.
@@ -50,9 +67,7 @@ impl Attacher {
     pub(super) fn new(mut ebpf: Ebpf, multi: Option<multi::Programs>) -> Result<Self> {
         if multi.is_none() {
             for on_return in [false, true] {
-                program(&mut ebpf, on_return)?
-                    .load()
-                    .with_context(|| refused(program_name(on_return)))?;
+                program(&mut ebpf, on_return)?;
             }
         }
         Ok(Self {
@@ -79,11 +94,32 @@ impl Attacher {
 
     /// Probes `sites` in `file`. A file may be probed twice; each call still counts once.
     pub fn attach(&self, file: &File, sites: &[Site]) -> Result<Links> {
-        self.attach_for(file, sites, !self.is_entry_only(), None)
+        self.attach_in(Scope::All, file, sites)
+    }
+
+    pub(crate) fn attach_in(&self, scope: Scope, file: &File, sites: &[Site]) -> Result<Links> {
+        let multi = self.multi.as_ref();
+        let (multi, id) = match scope {
+            Scope::All => (multi, None),
+            Scope::Process(id) => (multi.filter(|multi| multi.can_filter), Some(id)),
+            Scope::Thread(id) => (None, Some(id)),
+        };
+        self.link(multi, file, sites, !self.is_entry_only(), id)
     }
 
     pub(super) fn attach_for(
         &self,
+        file: &File,
+        sites: &[Site],
+        returns: bool,
+        pid: Option<u32>,
+    ) -> Result<Links> {
+        self.link(self.multi.as_ref(), file, sites, returns, pid)
+    }
+
+    fn link(
+        &self,
+        multi: Option<&multi::Programs>,
         file: &File,
         sites: &[Site],
         returns: bool,
@@ -117,7 +153,7 @@ impl Attacher {
                 .filter(|(_, cookie)| cookie.probes_return || !on_return)
                 .map(|(offset, cookie)| (offset, cookie.pack()))
                 .collect();
-            match &self.multi {
+            match multi {
                 Some(_) if points.is_empty() => {}
                 Some(multi) => links.push(multi.attach(
                     &CString::new(path.as_str())?,
@@ -178,13 +214,14 @@ fn attach_perf(
     Ok(())
 }
 
-fn program_name(on_return: bool) -> &'static str {
-    if on_return { "leave" } else { "enter" }
-}
-
+/// The program for perf links, loaded at its first use.
 fn program(ebpf: &mut Ebpf, on_return: bool) -> Result<&mut UProbe> {
-    let name = program_name(on_return);
-    Ok(ebpf.program_mut(name).context(name)?.try_into()?)
+    let name = if on_return { "leave" } else { "enter" };
+    let program: &mut UProbe = ebpf.program_mut(name).context(name)?.try_into()?;
+    if program.fd().is_err() {
+        program.load().with_context(|| refused(name))?;
+    }
+    Ok(program)
 }
 
 impl Links {

@@ -11,6 +11,7 @@ mod tables;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+pub(crate) use attach::Scope;
 pub use attach::{Attacher, Links, Site};
 use aya::maps::Array;
 use aya::programs::RawTracePoint;

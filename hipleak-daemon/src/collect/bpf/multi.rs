@@ -19,6 +19,8 @@ const ATTACH_TYPE: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
 pub struct Programs {
     enter: OwnedFd,
     leave: OwnedFd,
+    /// Whether a link for one process counts all its threads, as since Linux 6.6.35 and 6.10.
+    pub can_filter: bool,
 }
 
 impl Programs {
@@ -37,7 +39,10 @@ impl Programs {
             Err(error) if error.raw_os_error() == Some(libc::EBADF) => {}
             other => bail!("a trial link gave {other:?}"),
         }
+        // The same fix made the kernel refuse a negative pid before it looks at the path.
+        let negative = link(&enter, c"/", &[(0, 0)], false, Some(u32::MAX));
         Ok(Self {
+            can_filter: negative.is_err_and(|error| error.raw_os_error() == Some(libc::EINVAL)),
             enter,
             leave: load_program(&object, "leave")?,
         })

@@ -26,7 +26,10 @@ pub fn check(host: &Host) -> Vec<Requirement> {
     if all.iter().all(|requirement| requirement.outcome.is_ok()) {
         all.extend([requirement("bpf", bpf()), requirement("kernel", cookies())]);
     }
-    all.push(requirement("btf", btf()));
+    all.extend([
+        requirement("btf", btf()),
+        requirement("procfs", procfs(host)),
+    ]);
     all
 }
 
@@ -64,8 +67,16 @@ fn cookies() -> Result<&'static str, String> {
     let release = rustix::system::uname();
     let release = release.release().to_string_lossy();
     Err(format!(
-        "Linux {release} lacks BPF attach cookies; use Linux 5.15 or later, built with CONFIG_BPF_EVENTS"
+        "Linux {release} lacks BPF attach cookies; use Linux 5.15 or later, or a vendor's kernel that has them, built with CONFIG_BPF_EVENTS"
     ))
+}
+
+/// The probes name processes by their ids in hipleak's PID namespace, so `/proc` must too.
+fn procfs(host: &Host) -> Result<&'static str, String> {
+    if host.has_own_pids() {
+        return Ok("lists the processes");
+    }
+    Err("hipleak cannot find itself under --path.procfs, so it would see no process; mount the /proc of its own PID namespace there, and in a container share the host's PID namespace".into())
 }
 
 fn btf() -> Result<&'static str, String> {

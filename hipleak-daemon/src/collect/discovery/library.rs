@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::{CWD, FileType, Stat, fstat, stat};
+use rustix::mount::{OpenTreeFlags, open_tree};
 
+use crate::agent::work_queue::with_timeout;
 use crate::catalog::{Plan, Resource, Runtime};
 use crate::collect::bpf::Site;
 use crate::collect::elf::{self, Inspection};
@@ -20,29 +23,39 @@ use crate::text;
 /// The device and inode of an open file.
 pub(crate) type FileId = (u64, u64);
 
-/// Tells that two files are one, where overlay mounts give it different devices: its size, and
-/// the times of its last write and change to the nanosecond.
+/// A file's size, and the times of its last write and change to the nanosecond. It is the same
+/// through every overlay mount of the file, but also in every copy of a disk image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Content {
-    size: u64,
-    written: (i64, i64),
-    changed: (i64, i64),
+    size: i64,
+    written: (i64, u64),
+    changed: (i64, u64),
 }
 
 impl Content {
     pub(crate) fn of(file: &File) -> io::Result<Self> {
-        let stat = file.metadata()?;
-        Ok(Self {
-            size: stat.size(),
-            written: (stat.mtime(), stat.mtime_nsec()),
-            changed: (stat.ctime(), stat.ctime_nsec()),
-        })
+        Ok(identify(&fstat(file)?).1)
+    }
+
+    /// The file that a path leads to.
+    pub(crate) fn at(path: &Path) -> Option<(FileId, Self)> {
+        stat(path).ok().as_ref().map(identify)
     }
 
     /// Renaming or deleting a file changes it too, but leaves its bytes alone.
     pub(crate) fn was_written_since(self, earlier: Self) -> bool {
         (self.size, self.written) != (earlier.size, earlier.written)
     }
+}
+
+/// `File::metadata` also asks for the time of birth, to which Apptainer's squashfuse never answers.
+fn identify(stat: &Stat) -> (FileId, Content) {
+    let content = Content {
+        size: stat.st_size,
+        written: (stat.st_mtime, stat.st_mtime_nsec),
+        changed: (stat.st_ctime, stat.st_ctime_nsec),
+    };
+    ((stat.st_dev, stat.st_ino), content)
 }
 
 /// An open runtime library.
@@ -52,7 +65,7 @@ pub struct Opened {
     pub(crate) runtime: Runtime,
     pub(crate) id: FileId,
     pub(crate) content: Content,
-    /// The mount that this file, and so any probe on it, keeps busy.
+    /// The mount through which it was found.
     pub(crate) mount: u64,
 }
 
@@ -62,12 +75,12 @@ impl Opened {
         let Some(runtime) = elf::identify(&file, path)? else {
             return Ok(None);
         };
-        let stat = file.metadata()?;
+        let (id, content) = identify(&fstat(&file)?);
         Ok(Some(Self {
             runtime,
             path: path.to_owned(),
-            id: (stat.dev(), stat.ino()),
-            content: Content::of(&file)?,
+            id,
+            content,
             mount: procfs::mount_id(&file)?,
             file,
         }))
@@ -76,7 +89,8 @@ impl Opened {
     /// Opens a runtime library by its path.
     pub fn at(path: &Path) -> Result<Self> {
         let real = path.canonicalize()?;
-        ensure!(real.is_file(), "it is not a regular file");
+        let kind = FileType::from_raw_mode(stat(&real)?.st_mode);
+        ensure!(kind.is_file(), "it is not a regular file");
         let names = Runtime::ALL.map(Runtime::library_stem).join(", ");
         Self::new(File::open(&real)?.into(), &real)?
             .with_context(|| format!("it is none of the runtimes {names}"))
@@ -87,15 +101,57 @@ impl Opened {
         process: &procfs::ProcessDir,
         mapping: &procfs::Mapping,
     ) -> Result<Option<Self>> {
-        Self::new(process.open_mapped(mapping)?.into(), &mapping.path)
+        let file = process.open_mapped(mapping).map_err(|error| {
+            let kind = error.kind();
+            let error = anyhow::Error::from(error);
+            if kind == io::ErrorKind::PermissionDenied {
+                return error.context(
+                    "its file system keeps root out, as a user's FUSE mount does; run Apptainer \
+                     without --underlay, mount with allow_other, or set the fuse module's \
+                     allow_sys_admin_access",
+                );
+            }
+            error
+        })?;
+        Self::new(file.into(), &mapping.path)
     }
 
     /// The same file, as it is now.
     pub(crate) fn again(&self) -> Result<Self> {
         // A lease belongs to one opening of a file, and the last guard may not have ended yet.
-        let file = File::open(format!("/proc/self/fd/{}", self.file.as_raw_fd()))?;
-        Self::new(file.into(), &self.path)?.context("it is no runtime any more")
+        let again = Self::new(reopen(&self.file)?.into(), &self.path)?;
+        let mount = self.mount;
+        Ok(Self {
+            mount,
+            ..again.context("it is no runtime any more")?
+        })
     }
+
+    /// Holds the file through a private clone of its mount, where the kernel allows one. An open
+    /// file or a probe then does not keep the real mount busy.
+    pub(crate) fn free_mount(&mut self) {
+        let (file, path, id) = (Arc::clone(&self.file), self.path.clone(), self.id);
+        let clone = move || {
+            let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+            // Only a mount of hipleak's own namespace can be cloned, which may have a copy of it.
+            let tree = open_tree(&file, "", flags | OpenTreeFlags::AT_EMPTY_PATH)
+                .or_else(|_| open_tree(CWD, &path, flags | OpenTreeFlags::AT_NO_AUTOMOUNT))
+                .ok()?;
+            (identify(&fstat(&tree).ok()?).0 == id).then(|| reopen(&tree).ok())?
+        };
+        // Here, a container's path may lead to a file system that hangs.
+        if let Some(file) = with_timeout("libraries", Duration::from_secs(1), clone).flatten() {
+            self.file = file.into();
+        }
+    }
+}
+
+fn reopen(file: impl AsFd) -> io::Result<File> {
+    File::open(format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()))
+}
+
+pub(crate) fn shown(path: &Path) -> String {
+    text::printable(path.as_os_str().as_encoded_bytes())
 }
 
 /// What is known of one library file.
@@ -135,7 +191,7 @@ impl Facts {
         status: LibraryStatus,
         reason: &str,
     ) -> Self {
-        let path = text::printable(path.as_os_str().as_encoded_bytes());
+        let path = shown(path);
         let info = RuntimeInfo {
             runtime,
             version: "unknown".into(),
@@ -187,7 +243,7 @@ pub fn plan(opened: &Opened) -> Result<(Facts, Vec<Site>)> {
     let info = RuntimeInfo {
         runtime: opened.runtime,
         version: inspection.version,
-        path: text::printable(opened.path.as_os_str().as_encoded_bytes()),
+        path: shown(&opened.path),
         build_id: inspection.build_id,
         advisories: inspection.advisories,
     };

@@ -19,6 +19,7 @@ pub mod signal_pool;
 mod slurm;
 #[cfg(test)]
 pub(super) mod tests;
+mod thread;
 pub mod usage;
 pub mod workload;
 
@@ -33,6 +34,7 @@ pub use kernel_log::{FaultEvent, KernelLog};
 pub use maps::Mapping;
 pub use process::{ProcessDir, Stat};
 pub use signal_pool::{Budget, PoolScan, ScanError};
+pub(crate) use thread::ThreadStatus;
 
 /// The machine that hipleak watches. Clones are cheap and share their caches.
 #[derive(Clone, Debug)]

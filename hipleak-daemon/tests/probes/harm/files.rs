@@ -4,31 +4,10 @@ use std::fs::{File, OpenOptions};
 use std::io::Write;
 use std::os::unix::fs::FileExt;
 
-use hipleak_daemon::model::{LibraryStatus, Snapshot};
-use hipleak_testbed::{wait_for, wait_until};
+use hipleak_testbed::wait_until;
 
 use super::*;
 use crate::support::*;
-
-/// Waits until `status` lists a library as failed, for a reason that holds `words`.
-#[track_caller]
-fn wait_for_failure(daemon: &Daemon, path: &Path, words: &str) {
-    let reason = wait_for(&format!("{} to fail", path.display()), || {
-        let status: Snapshot = serde_json::from_str(&daemon.status(&["--json"])).unwrap();
-        let mut libraries = status.daemon.libraries.into_iter();
-        libraries
-            .find(|it| path == &it.path && it.status == LibraryStatus::Failed)?
-            .reason
-    });
-    assert!(reason.contains(words), "{reason}");
-}
-
-#[track_caller]
-fn wait_for_attached(daemon: &Daemon, count: u64) {
-    daemon.wait_until("libraries to be probed", |metrics| {
-        libraries(metrics, "hsa", "attached") == Some(count)
-    });
-}
 
 fn map(acrobat: &mut Puppet, path: &Path) {
     acrobat.tell(&format!("map {}", path.display()));
@@ -95,24 +74,6 @@ fn a_library_that_could_not_be_read_is_tried_again() {
     file.write_all_at(&sound, 0).unwrap();
     drop(file);
     wait_for_attached(&daemon, 2);
-}
-
-/// `frozen-fs.c`, which serves the stand-in under any name.
-struct FileSystem(Process);
-
-impl FileSystem {
-    fn mount(namespace: &Namespace, folder: &Path) -> Self {
-        fs::create_dir_all(folder).unwrap();
-        let mut server = Command::new(hazards::program("frozen-fs"));
-        let mut server = namespace.spawn(server.arg(hazards::program("stand-in")).arg(folder));
-        server.wait_for_line("ok");
-        Self(server)
-    }
-
-    fn freeze_or_thaw(&mut self) {
-        self.0.send("");
-        self.0.wait_for_line("ok");
-    }
 }
 
 #[test]
@@ -205,5 +166,56 @@ fn without_a_lease_the_probes_still_follow_a_rewritten_library() {
     wait_until("the new content to be probed", || {
         daemon.log().matches("probing hsa").count() == 2
     });
+    assert_counted_exactly(&daemon, &mut library.acrobat());
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_level_is_not_exact_once_its_probes_were_off() {
+    let library = StandIn::new();
+    let daemon = daemon().libraries([library.path()]).start();
+    let mut acrobat = library.acrobat();
+    assert_counted_exactly(&daemon, &mut acrobat);
+    let pid = acrobat.pid();
+
+    let writer = OpenOptions::new().write(true).open(library.path()).unwrap();
+    acrobat.tell("destroy 70");
+    daemon.wait_until("the pause", |metrics| accuracy(metrics, pid) == "estimated");
+    drop(writer);
+    let after = daemon.wait_until("its end", |metrics| {
+        metrics.of("hipleak_throttled", pid, SIGNAL) == Some(0)
+    });
+    // 70 is no lower bound, either.
+    assert_eq!(
+        (after.outstanding(pid, SIGNAL), accuracy(&after, pid)),
+        (Some(70), "estimated")
+    );
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_given_library_is_followed_through_an_upgrade_and_missed_while_it_is_gone() {
+    let library = StandIn::new();
+    let daemon = daemon().libraries([library.path()]).start();
+    let mut old = library.acrobat();
+    assert_counted_exactly(&daemon, &mut old);
+
+    let new = library.dir().join("new");
+    fs::write(&new, rebuilt()).unwrap();
+    fs::rename(&new, library.path()).unwrap();
+    wait_until("the new file to be probed", || {
+        daemon.log().matches("probing hsa").count() == 2
+    });
+    assert_counted_exactly(&daemon, &mut library.acrobat());
+    assert_counted_exactly(&daemon, &mut old);
+
+    drop(old);
+    fs::remove_file(library.path()).unwrap();
+    wait_for_failure(&daemon, &library.path(), "No such file");
+    wait_for_attached(&daemon, 0);
+    // Some packages move a link instead.
+    fs::write(library.dir().join(format!("{HSA}.2")), rebuilt()).unwrap();
+    std::os::unix::fs::symlink(format!("{HSA}.2"), library.path()).unwrap();
+    wait_for_attached(&daemon, 1);
     assert_counted_exactly(&daemon, &mut library.acrobat());
 }

@@ -48,3 +48,24 @@ fn one_missing_capability_is_named_alone() {
     let daemon = Process::spawn(serve.arg("--state-dir").arg(state.path()));
     assert_one_message(daemon, "capabilities CAP_SYS_PTRACE;", "as root");
 }
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_procfs_that_is_empty_or_of_another_namespace_is_refused() {
+    let empty = cache::scratch().unwrap();
+    let daemon = daemon().args(["--path.procfs"]).args([empty.path()]);
+    assert_one_message(daemon.spawn(), "--path.procfs", "mount the /proc");
+
+    let mut serve = Command::new("unshare");
+    serve.args([
+        "--pid",
+        "--fork",
+        "--kill-child",
+        HIPLEAK,
+        "serve",
+        "--no-discovery",
+    ]);
+    serve.args(["--web.listen-address=127.0.0.1:0", "--state-dir"]);
+    let daemon = Process::spawn(serve.arg(daemon.state_dir()));
+    assert_one_message(daemon, "--path.procfs", "the host's PID namespace");
+}

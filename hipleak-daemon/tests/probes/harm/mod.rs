@@ -1,18 +1,21 @@
 //! What could harm a traced process, or stop the monitoring. `docs/safety.md` lists the risks.
 
 mod calls;
+mod debuggers;
 mod files;
 mod host;
+mod mounts;
 mod state;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use hipleak_testbed::{Daemon, Namespace, Process, Puppet, cache, hazards};
+use hipleak_daemon::model::{LibraryStatus, Snapshot};
+use hipleak_testbed::{Daemon, Namespace, Process, Puppet, cache, hazards, wait_for};
 use tempfile::TempDir;
 
-use crate::support::wait_for_totals;
+use crate::support::{libraries, wait_for_totals};
 
 const HSA: &str = "libhsa-runtime64.so.1";
 
@@ -47,6 +50,50 @@ impl StandIn {
         let mut command = Command::new(hazards::program("acrobat"));
         command.arg(self.path());
         command
+    }
+}
+
+/// Waits until `status` lists a library as failed, for a reason that holds `words`.
+#[track_caller]
+fn wait_for_failure(daemon: &Daemon, path: &Path, words: &str) {
+    let reason = wait_for(&format!("{} to fail", path.display()), || {
+        let status: Snapshot = serde_json::from_str(&daemon.status(&["--json"])).unwrap();
+        let mut libraries = status.daemon.libraries.into_iter();
+        libraries
+            .find(|it| path == &it.path && it.status == LibraryStatus::Failed)?
+            .reason
+    });
+    assert!(reason.contains(words), "{reason}");
+}
+
+#[track_caller]
+fn wait_for_attached(daemon: &Daemon, count: u64) {
+    daemon.wait_until("libraries to be probed", |metrics| {
+        libraries(metrics, "hsa", "attached") == Some(count)
+    });
+}
+
+/// `frozen-fs.c`, which serves the stand-in under any name.
+struct FileSystem(Process);
+
+impl FileSystem {
+    fn mount(namespace: &Namespace, folder: &Path) -> Self {
+        Self::mount_for(0, namespace, folder)
+    }
+
+    /// Only that user may use it.
+    fn mount_for(user: u32, namespace: &Namespace, folder: &Path) -> Self {
+        fs::create_dir_all(folder).unwrap();
+        let mut server = Command::new(hazards::program("frozen-fs"));
+        server.arg(hazards::program("stand-in")).arg(folder);
+        let mut server = namespace.spawn(server.arg(user.to_string()));
+        server.wait_for_line("ok");
+        Self(server)
+    }
+
+    fn freeze_or_thaw(&mut self) {
+        self.0.send("");
+        self.0.wait_for_line("ok");
     }
 }
 

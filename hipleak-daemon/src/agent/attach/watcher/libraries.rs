@@ -2,66 +2,31 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::Watcher;
+use crate::agent::attach::Probed;
 use crate::agent::attach::guard::Rewrite;
-use crate::agent::attach::{GIVE_UP_AFTER, Probed};
-use crate::agent::work_queue::with_timeout;
+use crate::agent::attach::links::Layout;
 use crate::catalog::Runtime;
-use crate::collect::discovery::Options;
-use crate::collect::discovery::library::{Facts, FileId, Opened};
-use crate::collect::procfs::{Host, libraries};
+use crate::collect::bpf::Scope;
+use crate::collect::discovery::library::{Facts, FileId, Opened, shown};
 use crate::model::LibraryStatus;
-use crate::text;
 
 impl Watcher {
-    /// Probes the given and the system's libraries, so that their processes count from birth.
-    pub(super) fn pin_libraries(&mut self) -> Result<()> {
-        for path in self.options.libraries.clone() {
-            self.pin(&path)
-                .with_context(|| format!("cannot probe {}; check --library", shown(&path)))?;
-        }
-        for path in libraries::in_folders(&self.options.folders) {
-            if let Err(error) = self.pin(&path) {
-                log::debug!("passing over {}: {error:#}", shown(&path));
-            }
-        }
-        let (options, host) = (self.options.clone(), self.host.clone());
-        let installed = with_timeout("attach", GIVE_UP_AFTER, move || {
-            open_system_libraries(&options, &host)
-        });
-        if installed.is_none() {
-            log::warn!(
-                "a folder of the system's libraries does not answer, so each runtime is probed \
-                 only once a process maps it; check the mounts that ld.so.conf names"
-            );
-        }
-        for opened in installed.into_iter().flatten() {
-            self.registry.library(&opened).pinned = true;
-            self.attach(opened);
-        }
-        Ok(())
-    }
-
-    fn pin(&mut self, path: &Path) -> Result<()> {
-        let path = path.to_owned();
-        let opened = with_timeout("attach", GIVE_UP_AFTER, move || Opened::at(&path))
-            .context("its file system does not answer")??;
-        let id = opened.id;
-        if self.options.exclusion(&opened).is_none() && !self.registry.libraries.contains_key(&id) {
-            self.registry.library(&opened).pinned = true;
-            let outcome = Ok(Probed::attach(opened, Arc::clone(&self.attacher))?);
-            self.attached(id, outcome);
-        }
-        Ok(())
-    }
-
-    pub(super) fn attach(&mut self, opened: Opened) {
-        if self.registry.library(&opened).attaching_since.is_none() {
-            self.queue_attach(opened.id, move || Ok(opened));
+    pub(super) fn attach(&mut self, mut opened: Opened) {
+        let library = self.registry.library(&opened);
+        if library.attaching_since.is_none() {
+            // A pinned file is held for good, so its file system had better say that it is busy.
+            let (id, pinned) = (opened.id, library.pinned);
+            self.queue_attach(id, move || {
+                if !pinned {
+                    opened.free_mount();
+                }
+                Ok(opened)
+            });
         }
     }
 
@@ -74,23 +39,26 @@ impl Watcher {
         }
     }
 
-    fn attached(&mut self, id: FileId, outcome: Result<(Facts, Probed)>) {
+    pub(super) fn attached(&mut self, id: FileId, outcome: Result<(Facts, Probed)>) {
         let Some(mut library) = self.registry.libraries.remove(&id) else {
             return;
         };
         library.attaching_since = None;
         match outcome {
             Ok((facts, probed)) => {
-                let twin = self.registry.twin(probed.content());
-                if library.probed.is_none() && twin.is_none() {
+                let twins = self.registry.twins(probed.content());
+                let twins_since = twins.filter_map(|(_, twin)| twin.covered_since).max();
+                let twins_since = twins_since.filter(|_| library.is_twin);
+                if library.probed.is_none() && twins_since.is_none() {
                     announce(&facts);
                 }
-                library
-                    .covered_since
-                    .get_or_insert(twin.map_or_else(Instant::now, |(_, since)| since));
+                (library.covered_since).get_or_insert(twins_since.unwrap_or_else(Instant::now));
+                library.pending = None;
+                library.set_links(probed.groups().map(|group| (group, Scope::All)).collect());
+                library.groups = probed.groups().collect();
                 (library.facts, library.failed_at) = (Arc::new(facts), None);
                 // The old probes go only now that the new ones count, so no call is missed.
-                self.discard(id.0, library.probed.replace(Arc::new(probed)));
+                self.discard(id, library.probed.replace(Arc::new(probed)));
             }
             Err(error) => {
                 let facts = self.failure(
@@ -132,7 +100,6 @@ impl Watcher {
 
     /// Lets go of libraries that nobody maps, and retries or moves the probes that need it.
     pub(super) fn tend_libraries(&mut self) {
-        self.follow_rewrites();
         let (mut unused, mut reopen) = (Vec::new(), self.registry.take_retries());
         let users = self.registry.users();
         for (id, library) in &self.registry.libraries {
@@ -150,15 +117,42 @@ impl Watcher {
         }
         for id in unused {
             let library = self.registry.libraries.remove(&id);
-            self.discard(id.0, library);
+            self.discard(id, library);
         }
         for (pid, start_ticks, used) in reopen {
             self.open(pid, start_ticks, used.mapping, used.mapped_after);
         }
     }
 
+    /// No event tells of `dlclose`, so this asks whether one user of each library still maps it.
+    pub(super) fn check_libraries(&mut self) -> Duration {
+        for (id, users) in self.registry.users() {
+            let Some(&(pid, used, _)) = users.first() else {
+                continue;
+            };
+            let (host, mapping) = (self.host.clone(), used.mapping.clone());
+            let job = move || Ok(host.process(pid)?.has_unmapped(&mapping));
+            if self
+                .registry
+                .libraries
+                .get(&id)
+                .is_some_and(|it| !it.pinned)
+            {
+                self.submit(("process", pid), job, move |this, has_unmapped| {
+                    if has_unmapped.unwrap_or(false) {
+                        this.survey(pid, None);
+                    }
+                });
+            }
+        }
+        for library in self.registry.libraries.values_mut() {
+            library.refused.clear();
+        }
+        Duration::from_secs(5)
+    }
+
     /// Says which files have lost their probes to a writer, and probes those that it has finished.
-    fn follow_rewrites(&mut self) {
+    pub(super) fn follow_rewrites(&mut self) {
         let mut finished = Vec::new();
         for (&id, library) in &mut self.registry.libraries {
             let Some(probed) = &library.probed else {
@@ -174,6 +168,7 @@ impl Watcher {
                 log::warn!("the probes are off {}: {reason}", shown(path));
                 let facts = Facts::unprobed(*runtime, path, LibraryStatus::Failed, reason);
                 library.facts = Arc::new(facts);
+                (library.linked, library.is_twin) = (Layout::new(), false);
             }
             if rewrite == Rewrite::Done && library.attaching_since.is_none() {
                 finished.extend(library.probed.take().map(|probed| (id, probed)));
@@ -183,17 +178,6 @@ impl Watcher {
             self.queue_attach(id, move || probed.opened.again());
         }
     }
-}
-
-fn open_system_libraries(options: &Options, host: &Host) -> Vec<Opened> {
-    let open = |path: &Path| {
-        // If a process maps it, that will be reported as a failure.
-        Opened::at(path).inspect_err(|error| log::debug!("passing over {}: {error:#}", shown(path)))
-    };
-    (options.system_libraries(host).iter())
-        .filter_map(|path| open(path).ok())
-        .filter(|opened| options.exclusion(opened).is_none())
-        .collect()
 }
 
 fn announce(facts: &Facts) {
@@ -211,8 +195,4 @@ fn announce(facts: &Facts) {
             advisory.reference
         );
     }
-}
-
-fn shown(path: &Path) -> String {
-    text::printable(path.as_os_str().as_encoded_bytes())
 }

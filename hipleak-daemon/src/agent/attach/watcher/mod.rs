@@ -2,8 +2,11 @@
 
 mod libraries;
 mod mappings;
+mod pauses;
+mod pins;
 
 use std::collections::BTreeSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -13,11 +16,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 
 use self::mappings::Ordinary;
+use self::pins::Pin;
+use super::budget::Budget;
 use super::links::detach;
-use super::registry::{ATTACH_TIMEOUT, Process, Registry};
+use super::registry::{ATTACH_TIMEOUT, Process, Registry, Use};
 use super::{Shared, lock};
-use crate::collect::bpf::Attacher;
+use crate::collect::bpf::{Attacher, Tables};
 use crate::collect::discovery::Options;
+use crate::collect::discovery::library::FileId;
 use crate::collect::discovery::mmap_events::{MmapEvent, MmapEvents};
 use crate::collect::procfs::{Host, Mapping, ProcessDir};
 
@@ -27,6 +33,15 @@ pub const HOUSEKEEPING: Duration = Duration::from_secs(1);
 const RESCAN: Duration = Duration::from_mins(15);
 /// The pause after events of no interest, which bounds the cost of a host that execs all day.
 const DEBOUNCE: Duration = Duration::from_millis(5);
+
+/// What is done again and again. Each returns the time until its next turn.
+const CHECKS: [fn(&mut Watcher) -> Duration; 5] = [
+    Watcher::keep_house,
+    Watcher::check_pins,
+    Watcher::check_libraries,
+    Watcher::check_tracers,
+    Watcher::check_budget,
+];
 
 /// Something for the thread to do, such as taking a job's result.
 pub type Message = Box<dyn FnOnce(&mut Watcher) + Send>;
@@ -42,6 +57,12 @@ pub struct Watcher {
     lost_events: u64,
     ordinary: Ordinary,
     registry: Registry,
+    /// `None` while a job looks at them.
+    pins: Option<Vec<Pin>>,
+    pub(super) budget: Option<(Budget, Arc<Tables>)>,
+    relinked_at: Instant,
+    /// Whether the last scan could list the processes.
+    has_scanned: bool,
     next_scan: Instant,
     /// No scan starts before this, so that scans take a tenth of the time at most.
     earliest_scan: Instant,
@@ -71,19 +92,23 @@ impl Watcher {
             lost_events: 0,
             ordinary: Ordinary::default(),
             registry: Registry::default(),
+            pins: None,
+            budget: None,
+            relinked_at: now,
+            has_scanned: false,
             next_scan: now,
             earliest_scan: now,
             starting_since: None,
             is_stopping: false,
         };
-        watcher.pin_libraries()?;
+        watcher.pin_at_start()?;
         Ok(watcher)
     }
 
     pub fn run(mut self, inbox: &Receiver<Message>) {
         self.scan();
         self.starting_since = Some(Instant::now());
-        let mut next_housekeeping = Instant::now();
+        let mut checks = CHECKS.map(|check| (check, Instant::now()));
         while !self.is_stopping {
             // Jobs send before the queue goes idle, so all their results are among these messages.
             let was_idle = self.shared.files.is_idle();
@@ -94,18 +119,21 @@ impl Watcher {
                 (self.starting_since, changed) = (None, true);
             }
             changed |= self.read_events();
-            if Instant::now() >= next_housekeeping {
-                self.keep_house();
-                (next_housekeeping, changed) = (Instant::now() + HOUSEKEEPING, true);
+            // Checks that are nearly due share this wake-up.
+            let now = Instant::now();
+            for (check, due) in checks.iter_mut().filter(|(_, due)| *due <= now + DEBOUNCE) {
+                (*due, changed) = (now + check(&mut self), true);
             }
             if changed {
+                self.relink();
                 self.publish();
             }
 
             std::thread::sleep(DEBOUNCE);
             if self.starting_since.is_none() && !self.is_stopping {
                 let events = self.events.iter().flat_map(MmapEvents::descriptors);
-                self.shared.waker.wait(events, next_housekeeping);
+                let due = checks.iter().map(|&(_, due)| due).min();
+                self.shared.waker.wait(events, due.unwrap_or(now));
             }
         }
         let libraries = self.registry.libraries.into_values();
@@ -116,15 +144,15 @@ impl Watcher {
         self.is_stopping = true;
     }
 
-    /// Runs `job` on the queue of a device, and `then` on this thread. False if the queue is full.
+    /// Runs `job` after the others with its key, and `then` on this thread. False if too many wait.
     fn submit<T: Send + 'static>(
         &self,
-        device: u64,
+        key: impl Hash,
         job: impl FnOnce() -> Result<T> + Send + 'static,
         then: impl FnOnce(&mut Self, Result<T>) + Send + 'static,
     ) -> bool {
         let shared = Arc::clone(&self.shared);
-        self.shared.files.submit(device, move || {
+        self.shared.files.submit(hash(key), move || {
             let outcome = catch_unwind(AssertUnwindSafe(job));
             let succeeded = outcome.is_ok();
             let outcome =
@@ -134,9 +162,9 @@ impl Watcher {
         })
     }
 
-    /// Detaching is slow and even closing can hang, so this has a key of its own for each device.
-    fn discard(&self, device: u64, holder: impl Send + 'static) {
-        self.shared.files.submit(!device, move || {
+    /// Detaching is slow and even closing can hang.
+    fn discard(&self, id: FileId, holder: impl Send + 'static) {
+        self.shared.files.submit(hash(id), move || {
             drop(holder);
             true
         });
@@ -157,7 +185,7 @@ impl Watcher {
                 !matches!(event, MmapEvent::Executed(_)),
             )
         });
-        let (mut changed, mut surveys) = (false, BTreeSet::new());
+        let (mut changed, mut surveys, mut exits) = (false, BTreeSet::new(), BTreeSet::new());
         for event in events {
             match event {
                 MmapEvent::Forked { parent, child } => {
@@ -176,6 +204,7 @@ impl Watcher {
                 MmapEvent::ThreadExited(pid) => {
                     if let Some(known) = self.registry.processes.get_mut(&pid) {
                         known.may_have_ended = true;
+                        exits.insert(pid);
                     }
                 }
                 MmapEvent::Lost(count) => {
@@ -189,26 +218,28 @@ impl Watcher {
         for pid in surveys {
             self.survey(pid, Some(since));
         }
+        // At once, since whoever waits for a job to end unmounts its file system next.
+        if exits.into_iter().any(|pid| self.host.process(pid).is_err()) {
+            self.keep_house();
+            changed = true;
+        }
         changed
     }
 
     /// A child maps what its parent does, and may outlive it without making a call for a while.
     fn inherit(&mut self, parent: u32, child: u32, born_after: Instant) -> bool {
-        let Some(mut uses) = self
-            .registry
-            .processes
-            .get(&parent)
-            .map(|parent| parent.uses.clone())
-        else {
+        let Some(parent) = self.registry.processes.get(&parent) else {
             return false;
         };
         let Ok(process) = self.host.process(child) else {
             return false;
         };
         // Its counts are its own, so it is not late just because its parent was.
-        for used in &mut uses {
-            used.mapped_after = Some(born_after);
-        }
+        let inherit = |it: Use| {
+            self.registry
+                .new_use(it.mapping, Some(born_after), it.target)
+        };
+        let uses = parent.uses.iter().cloned().map(inherit).collect();
         self.registry
             .process(child, process.stat().start_ticks)
             .uses = uses;
@@ -217,7 +248,7 @@ impl Watcher {
         true
     }
 
-    fn keep_house(&mut self) {
+    fn keep_house(&mut self) -> Duration {
         let is_scan_due = Instant::now() >= self.next_scan.max(self.earliest_scan);
         // Looking all processes up each time would be most of what they cost hipleak.
         let doubts_all = is_scan_due || self.events.is_none();
@@ -229,17 +260,16 @@ impl Watcher {
             self.scan();
         }
         self.tend_libraries();
+        HOUSEKEEPING
     }
 
     fn scan(&mut self) {
         let start = Instant::now();
-        self.next_scan = start
-            + if self.events.is_some() {
-                RESCAN
-            } else {
-                HOUSEKEEPING
-            };
-        match self.host.pids() {
+        let pids = self.host.pids();
+        self.has_scanned = pids.is_ok() && self.host.has_own_pids();
+        let is_sure = self.events.is_some() && self.has_scanned;
+        self.next_scan = start + if is_sure { RESCAN } else { HOUSEKEEPING };
+        match pids {
             Ok(pids) => pids.into_iter().for_each(|pid| self.survey(pid, None)),
             Err(error) => log::error!("cannot list processes ({error}); check --path.procfs"),
         }
@@ -305,10 +335,16 @@ impl Watcher {
 
     fn publish(&self) {
         let mut coverage = self.registry.coverage();
-        (coverage.complete, coverage.lost_notices) =
-            (self.starting_since.is_none(), self.lost_events);
+        (coverage.complete, coverage.lost_notices) = (
+            self.has_scanned && self.starting_since.is_none(),
+            self.lost_events,
+        );
         *lock(&self.shared.published) = (Arc::new(coverage), Instant::now());
     }
+}
+
+fn hash(key: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(key)
 }
 
 fn is_alive(host: &Host, pid: u32, known: &mut Process) -> bool {

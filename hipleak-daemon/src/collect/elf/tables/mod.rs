@@ -3,7 +3,7 @@
 //! An export is `mov table(%rip), %rax; jmp *slot(%rax)`, which the kernel must single-step. The
 //! functions in the table begin with a `push`, which it emulates. They have no symbols, and the
 //! tables are filled at load time, so they are found in the code that does the filling.
-//! `docs/placement.md` says why the counts stay the same.
+//! `docs/safety.md` says why the counts stay the same.
 
 mod filling;
 mod sweep;
