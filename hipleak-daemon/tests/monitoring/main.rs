@@ -2,6 +2,7 @@
 
 mod crowd;
 mod dashboard;
+mod deaths;
 mod incident;
 mod rules;
 mod sight;

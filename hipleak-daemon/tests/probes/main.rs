@@ -1,4 +1,4 @@
-//! The real `hipleak`, with real probes, on real runtime libraries. See `docs/testing.md`.
+//! The real `hipleak`, with real probes, on real runtime libraries. See `docs/architecture.md`.
 //!
 //! Each test traces its own copy of the libraries, or runs in a PID namespace of its own.
 

@@ -2,6 +2,7 @@
 // cc: -O0
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -13,6 +14,7 @@
 
 #include <hip/hip_runtime_api.h>
 #include <hsa/hsa.h>
+#include <hsa/hsa_ext_amd.h>
 
 #include "code-object.h"
 #include "sigcount.h"
@@ -169,6 +171,25 @@ void heap_leak(void)
     memset(ballast, 1, bytes);
 }
 
+/* CUDA's pinned memory is shared memory to the kernel, and no part of the anonymous. */
+void pinned_leak(void)
+{
+    void *pages = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    void *for_gpu;
+    CHECK(pages == MAP_FAILED);
+    CHECK(hsa_amd_memory_lock(pages, bytes, NULL, 0, &for_gpu));
+}
+
+void model_load(void)
+{
+    char *weights = malloc(bytes);
+    int file = open("/proc/self/exe", O_RDONLY);
+    CHECK(!weights || file < 0);
+    for (long filled = 0, got; filled < bytes; filled += got)
+        CHECK((got = pread(file, weights + filled, bytes - filled, 0)) <= 0);
+    close(file);
+}
+
 void heavy_leak(void)
 {
     heap_leak();
@@ -212,6 +233,8 @@ static const struct mode { const char *name; void (*step)(void); bool hip; const
     { "descriptor-leak", descriptor_leak, false, "leak: a descriptor, and no GPU object (no HIP)" },
     { "mapping-leak", mapping_leak, false, "leak: a mapping, and no GPU object (no HIP)" },
     { "heap-leak", heap_leak, false, "leak: -b bytes of heap, and no GPU object (no HIP)" },
+    { "pinned-leak", pinned_leak, false, "leak: -b bytes of pinned shared memory (no HIP)" },
+    { "model-load", model_load, false, "keep -b bytes that were read from a file (no HIP)" },
     { "signal-leak", signal_leak, false, "leak: hsa_signal_create (no HIP)" },
     { "masked-leak", masked_leak, false, "leak: one signal, beside 20 that are destroyed (no HIP)" },
     { "heavy-leak", heavy_leak, false, "leak: a signal and -b bytes of heap (no HIP)" },
