@@ -25,7 +25,7 @@ def load(folder: Path) -> None:
     from safetensors import safe_open
     from safetensors.torch import save_file
 
-    shard = folder / "shard.safetensors"
+    shard = str(folder / "shard.safetensors")
     save_file({str(n): torch.zeros(64 * MIB, dtype=torch.uint8) for n in range(64)}, shard)
     free, total = torch.cuda.mem_get_info()
     shards, weights = int((free - total / 5) / (4096 * MIB)), []
@@ -97,7 +97,7 @@ def main(hipleak: str, folder: Path, commands: list[str], scratch: str) -> bool:
         for process in healthy:
             process.terminate()
         time.sleep(15)
-        holders = [path for path in Path("/proc").glob("[0-9]*/comm") if path.read_text() == "hipleak-nvml\n"]
+        holders = subprocess.getoutput("grep -slx hipleak-nvml /proc/[0-9]*/comm").split()
         daemon.terminate()
         daemon.wait()
     errors.sort()
