@@ -365,9 +365,10 @@ pub fn dead() -> Process {
         death: Some(Death {
             limit: Some(Limit::Vram),
             resource: Some(Resource::CudaDeviceMemory),
-            reason: "It exited with status 1 after a steady rise.".into(),
+            reason: "It exited with code 1 after VRAM rose by 68.4 GiB in 11 min.".into(),
         }),
         earlier_deaths: 1,
+        exit: Some(ExitStatus::Code(1)),
         failed_allocations: 3,
         ..critical()
     }
@@ -380,7 +381,7 @@ pub fn urgent_host() -> Snapshot {
     host.daemon.deaths.push(WorkloadDeaths {
         comm: dead.comm,
         workload: dead.workload,
-        caller: None,
+        caller: dead.caller,
         count: 2,
         pid: dead.pid,
         ended_at: NOW - 700.0,

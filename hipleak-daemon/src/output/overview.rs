@@ -192,7 +192,7 @@ pub fn rows(process: &Process, processes: usize) -> Vec<Row<'_>> {
         uses.truncate(holding.min(24 / processes.max(1)).clamp(1, 4));
     }
     let critical = part.map(|part| Row {
-        name: part.name,
+        name: part.quantity.title(),
         measure: part.measure(),
         severity: Severity::Critical,
         used: None,

@@ -31,10 +31,10 @@ pub(crate) fn with_links(snapshot: &Snapshot, links: bool) -> String {
     let ended = overview::ended(snapshot);
     let body = html! {
         header { b { "hipleak" } a href="metrics" { "Metrics" } a href="health" { "Health" } }
-        h1 { (headline) }
         @for urgent in overview::urgent(snapshot).iter().take(MOST_URGENT) {
             p.alarm role="alert" { (notice(urgent, links)) }
         }
+        h1 { (headline) }
         (caveat_list(&blind))
         @if snapshot.processes.is_empty() {
             p.empty { (html::prose(&overview::why_empty(snapshot))) }

@@ -3,6 +3,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use crate::catalog::{Resource, Runtime};
+use crate::model::observation::Quantity;
 use crate::model::{
     Accuracy, Death, Fault, Forecast, Gauge, Layer, Limit, Point, Process, ResourceUse, State,
     Workload,
@@ -98,45 +99,47 @@ impl<'a> Measure<'a> {
 /// A part of a process's footprint.
 #[derive(Clone, Copy)]
 pub struct Part<'a> {
-    pub name: &'static str,
-    pub title: &'static str,
+    pub quantity: Quantity,
     pub gauge: &'a Gauge,
-    unit: fn(f64) -> String,
 }
 
 impl<'a> Part<'a> {
     /// The parts that are known.
     pub fn all(process: &'a Process) -> impl Iterator<Item = Self> {
-        let limits = [
-            Limit::HostMemory,
-            Limit::Vram,
-            Limit::Gtt,
-            Limit::Descriptors,
-            Limit::Mappings,
-        ];
-        limits
+        use Quantity::{Descriptors, Gtt, Mappings, Memory, Vram};
+        [Memory, Vram, Gtt, Descriptors, Mappings]
             .into_iter()
-            .filter_map(|limit| Self::against(limit, process))
+            .filter_map(|quantity| Self::of(quantity, process))
     }
 
-    /// The part that counts against a limit.
+    /// Of the parts that count against a limit, the one that grows fastest.
     pub fn against(limit: Limit, process: &'a Process) -> Option<Self> {
-        let footprint = &process.footprint;
-        let (name, title, gauge) = match limit {
-            Limit::CgroupMemory | Limit::HostMemory => {
-                ("memory", "Anonymous memory and swap", &footprint.memory)
-            }
-            Limit::Vram => ("VRAM", "VRAM", &footprint.vram),
-            Limit::Gtt => ("GTT", "GTT", &footprint.gtt),
-            Limit::Descriptors => ("descriptors", "Descriptors", &footprint.descriptors),
-            Limit::Mappings => ("mappings", "Mappings", &footprint.mappings),
-        };
-        Some(Self {
-            name,
-            title,
-            gauge: gauge.as_ref()?,
-            unit: unit_of(limit),
+        let parts = limit
+            .counts()
+            .iter()
+            .rev()
+            .filter_map(|&quantity| Self::of(quantity, process));
+        parts.max_by(|a, b| {
+            a.gauge
+                .growth_per_second
+                .total_cmp(&b.gauge.growth_per_second)
         })
+    }
+
+    fn of(quantity: Quantity, process: &'a Process) -> Option<Self> {
+        Some(Self {
+            quantity,
+            gauge: process.footprint.gauge(quantity)?,
+        })
+    }
+
+    pub fn heading(self) -> &'static str {
+        match self.quantity {
+            Quantity::Memory => "Anonymous memory and swap",
+            Quantity::Descriptors => "Descriptors",
+            Quantity::Mappings => "Mappings",
+            Quantity::Vram | Quantity::Gtt => self.quantity.title(),
+        }
     }
 
     pub fn measure(self) -> Measure<'a> {
@@ -144,7 +147,7 @@ impl<'a> Part<'a> {
             level: self.gauge.value,
             growth: self.gauge.growth_per_second,
             history: &self.gauge.history,
-            unit: self.unit,
+            unit: unit_of(self.quantity),
             accuracy: Accuracy::Exact,
         }
     }
@@ -199,16 +202,17 @@ pub fn limit(limit: Limit) -> &'static str {
     }
 }
 
-fn unit_of(limit: Limit) -> fn(f64) -> String {
-    match limit {
-        Limit::Descriptors | Limit::Mappings => text::count,
-        _ => text::bytes,
+fn unit_of(quantity: Quantity) -> fn(f64) -> String {
+    if quantity.is_in_bytes() {
+        text::bytes
+    } else {
+        text::count
     }
 }
 
 /// What is left under a limit, in its unit.
 pub fn headroom(limit: Limit, left: u64) -> String {
-    unit_of(limit)(left as f64)
+    unit_of(limit.counts()[0])(left as f64)
 }
 
 /// The forecast to show where there is room for one: the critical limit's, else the nearest.

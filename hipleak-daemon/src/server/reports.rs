@@ -10,7 +10,7 @@ use hyper::Uri;
 use tokio::sync::Mutex;
 
 use super::{Name, lookup};
-use crate::model::{Process, Snapshot};
+use crate::model::{Caller, Process, Snapshot};
 use crate::output::metrics::Link;
 use crate::output::{Severity, columns};
 use crate::store::{self, Stored};
@@ -78,23 +78,17 @@ impl Reports {
 
     /// One for each process that an alert may name.
     pub fn links(&self, snapshot: &Snapshot, callers: &Callers) -> Vec<Link> {
-        let link = |(pid, comm): (u32, &str)| Link {
-            pid,
-            comm: comm.to_owned(),
-            caller: callers
-                .0
-                .get(&(pid, comm.to_owned()))
-                .map(|known| known.path.clone())
-                .unwrap_or_default(),
-            url: format!("{}/report/{pid}", self.base),
+        let link = |(key, _)| {
+            let caller = callers.0.get(&key).map(|label| label.path.clone());
+            let (pid, comm) = key;
+            Link {
+                pid,
+                comm,
+                caller: caller.unwrap_or_default(),
+                url: format!("{}/report/{pid}", self.base),
+            }
         };
-        let troubled = snapshot
-            .processes
-            .iter()
-            .filter(|live| Severity::of(live) > Severity::Stable);
-        troubled
-            .map(|live| (live.pid, live.comm.as_str()))
-            .chain(ended(snapshot))
+        processes(snapshot, |live| Severity::of(live) > Severity::Stable)
             .map(link)
             .collect()
     }
@@ -107,19 +101,24 @@ pub(super) enum Missing {
     Unreadable,
 }
 
-fn ended(snapshot: &Snapshot) -> impl Iterator<Item = (u32, &str)> {
-    let died = snapshot
-        .daemon
-        .deaths
-        .iter()
-        .map(|run| (run.pid, run.comm.as_str()));
-    died.chain(
-        snapshot
-            .daemon
-            .casualties
-            .iter()
-            .map(|lost| (lost.pid, lost.comm.as_str())),
-    )
+/// The pid, name and caller of each live process that passes, and of each end that is listed.
+fn processes(
+    snapshot: &Snapshot,
+    passes: fn(&Process) -> bool,
+) -> impl Iterator<Item = ((u32, String), Option<&Caller>)> {
+    let live = snapshot.processes.iter().filter(move |live| passes(live));
+    let (deaths, casualties) = (&snapshot.daemon.deaths, &snapshot.daemon.casualties);
+    (live.map(|live| ((live.pid, live.comm.clone()), live.caller.as_ref())))
+        .chain(
+            deaths
+                .iter()
+                .map(|run| ((run.pid, run.comm.clone()), run.caller.as_ref())),
+        )
+        .chain(
+            casualties
+                .iter()
+                .map(|lost| ((lost.pid, lost.comm.clone()), None)),
+        )
 }
 
 /// The caller that labels each process. It outlasts the process for as long as its end is listed.
@@ -135,10 +134,7 @@ struct Label {
 impl Callers {
     pub fn follow(&mut self, snapshot: &Snapshot) {
         let mut known = std::mem::take(&mut self.0);
-        let live = (snapshot.processes.iter())
-            .map(|live| ((live.pid, live.comm.as_str()), live.caller.as_ref()));
-        for ((pid, comm), caller) in live.chain(ended(snapshot).map(|key| (key, None))) {
-            let key = (pid, comm.to_owned());
+        for (key, caller) in processes(snapshot, |_| true) {
             let leader = caller.map(|caller| Label {
                 path: columns::clip(&caller.path, LONGEST_CALLER),
                 led_at: snapshot.taken_at,

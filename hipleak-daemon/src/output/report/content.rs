@@ -162,7 +162,7 @@ fn ages(buckets: &[AgeBucket]) -> String {
 
 fn footprint(process: &Process) -> Vec<Block<'_>> {
     let mut facts: Vec<_> = Part::all(process)
-        .map(|part| fact(part.title, part.measure().level_and_rate()))
+        .map(|part| fact(part.heading(), part.measure().level_and_rate()))
         .collect();
     let left: Vec<_> = (process.headroom.iter())
         .map(|(&limit, &left)| {
@@ -183,13 +183,13 @@ fn footprint(process: &Process) -> Vec<Block<'_>> {
         .map_or(process.critical, |death| death.limit);
     let fatal = reached
         .and_then(|limit| Part::against(limit, process))
-        .map(|part| part.name);
+        .map(|part| part.quantity);
     let mut blocks = vec![heading("Footprint"), Block::List(facts)];
     for part in Part::all(process) {
-        if fatal == Some(part.name) {
-            blocks.push(plot(part.title, part.measure(), State::Leaking));
+        if fatal == Some(part.quantity) {
+            blocks.push(plot(part.heading(), part.measure(), State::Leaking));
         } else if part.gauge.growth_per_second > 0.0 {
-            blocks.push(plot(part.title, part.measure(), State::Growing));
+            blocks.push(plot(part.heading(), part.measure(), State::Growing));
         }
     }
     let memory = process.footprint.memory.as_ref();

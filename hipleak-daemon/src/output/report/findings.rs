@@ -2,9 +2,9 @@
 
 use super::document::{Line, Span, code, fact, prose};
 use super::sites;
-use crate::model::{Death, Process, ResourceUse, State};
+use crate::model::{Process, ResourceUse, State};
+use crate::output::Severity;
 use crate::output::words::{self, Measure, sentence};
-use crate::output::{Severity, plot};
 use crate::text;
 
 pub fn of(process: &Process) -> Vec<Line> {
@@ -13,12 +13,15 @@ pub fn of(process: &Process) -> Vec<Line> {
     let mut facts = match (&process.death, words::exhaustion(process)) {
         (Some(death), _) => {
             let cause = words::cause_of_death(death);
-            let first = verdict(format!(". It {cause}. {}", sentence(&death.reason)));
-            [first]
-                .into_iter()
-                .chain(what_grew(process, death))
-                .collect()
+            vec![verdict(format!(
+                ". It {cause}. {}",
+                sentence(&death.reason)
+            ))]
         }
+        (None, _) if severity == Severity::Died => vec![
+            verdict(". It was OOM-killed, and hipleak had seen no steady rise before.".to_owned()),
+            objects("GPU objects", process),
+        ],
         (None, Some(urgent)) => vec![
             verdict(format!(". It {urgent}.")),
             objects("GPU objects", process),
@@ -45,6 +48,12 @@ pub fn of(process: &Process) -> Vec<Line> {
     facts.extend(forecasts(process));
     facts.extend(words::earlier_deaths(process).map(|words| fact("Workload", words)));
     facts.push(fact("Process", life(process)));
+    facts.extend(process.cleared_at.map(|at| {
+        fact(
+            "Since then",
+            format!("the growth had stopped by {}.", words::time(at)),
+        )
+    }));
     if process.failed_allocations > 0 {
         let count = text::count(process.failed_allocations as f64);
         facts.push(fact(
@@ -115,23 +124,14 @@ fn objects(label: &'static str, process: &Process) -> Line {
             format!(" {}. {reason}", names.join(", "))
         }
         None if process.resources.is_empty() => ". No GPU object was counted.".to_owned(),
-        None if process.resources.iter().all(is_level) => {
+        None if Severity::of(process) != Severity::Died
+            && process.resources.iter().all(is_level) =>
+        {
             ". No count of GPU objects or bytes keeps rising.".to_owned()
         }
-        None => ". No leak is called yet, but not every count is known to be level.".to_owned(),
+        None => ". No leak was called, but not every count is known to be level.".to_owned(),
     }));
     line
-}
-
-fn what_grew(process: &Process, death: &Death) -> Option<Line> {
-    let used = (process.resources.iter()).find(|used| Some(used.resource) == death.resource);
-    let used = used.map(|used| (format!("`{}`", used.resource), Measure::telling(used)));
-    let part = (death.limit).and_then(|limit| words::Part::against(limit, process));
-    let part = part.map(|part| (part.name.to_owned(), part.measure()));
-    let rises: Vec<_> = (part.into_iter().chain(used))
-        .filter_map(|(name, m)| Some(format!("{name} from {}", plot::caption(m.history, m.unit)?)))
-        .collect();
-    (!rises.is_empty()).then(|| fact("What grew", rises.join("; ") + "."))
 }
 
 /// The limits ahead, but for the one in the verdict. A death has overtaken them all.
@@ -150,10 +150,11 @@ fn forecasts(process: &Process) -> impl Iterator<Item = Line> {
 }
 
 fn life(process: &Process) -> String {
+    let exit = process.exit.map(|status| status.to_string());
     let (what, at) = match process.ended {
         None => ("last seen running", process.observed_at),
         Some(end) if end.oom_killed => ("killed by the kernel for lack of memory", end.at),
-        Some(end) => ("ended", end.at),
+        Some(end) => (exit.as_deref().unwrap_or("ended"), end.at),
     };
     let age = text::duration((at - process.started_at).max(0.0));
     format!("{what} at {}, {age} after its start.", words::time(at))

@@ -25,7 +25,8 @@ impl Render for Block<'_> {
                         th.number[column >= *text_columns] { (heading) }
                     } } }
                     tbody { @for row in rows { tr { @for (column, cell) in row.iter().enumerate() {
-                        td.number[column >= *text_columns] { (cell) }
+                        @let is_figure = column >= *text_columns;
+                        td.number[is_figure] data-heading=[headings.get(column).filter(|_| is_figure)] { (cell) }
                     } } } }
                 } },
                 Block::Verbatim(lines) => pre { @for line in lines { (text::printable(line)) "\n" } },

@@ -85,8 +85,17 @@ fn a_death_or_a_near_one_leads_its_report_and_nothing_excuses_it() {
 #[test]
 fn counts_are_cleared_only_where_they_were_level() {
     let mut process = fixtures::healthy();
+    let killed = Process {
+        ended: Some(Ending {
+            at: NOW,
+            oom_killed: true,
+        }),
+        ..process.clone()
+    };
     process.resources[0].growth_per_second = 3.0;
-    assert!(!render(&process, Format::Markdown).contains("No count"));
+    for process in [process, killed] {
+        assert!(!render(&process, Format::Markdown).contains("No count"));
+    }
 }
 
 #[test]

@@ -42,7 +42,10 @@ fn the_metric_and_the_page_lead_to_reports_behind_the_password() {
         get("/metrics").body.contains(series)
     });
     let scrape = get("/metrics").body;
-    assert!(scrape.contains("/report/60110") && !scrape.contains("/report/1873"));
+    assert!(
+        scrape.contains("pid=\"60110\",comm=\"vllm\",caller=\"server.py")
+            && !scrape.contains("/report/1873")
+    );
     assert!(get("/").body.contains("href=\"report/61002\""));
 
     assert_eq!(server.get("/report/61002").status, 401);
