@@ -2,9 +2,10 @@
 #![no_main]
 
 use hipleak_daemon::collect::discovery::mmap_events::{self, MmapEvent};
-use hipleak_daemon::collect::procfs::fault::{self, Message};
+use hipleak_daemon::collect::gpu::fault::{self, Message};
+use hipleak_daemon::collect::gpu::fdinfo;
 use hipleak_daemon::collect::procfs::{
-    cgroup, cgroup_mount, driver, libraries, maps, process, signal_pool, usage, workload,
+    cgroup, cgroup_mount, libraries, maps, process, signal_pool, usage, workload,
 };
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -17,7 +18,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     assert!(workload::parse_job_id(input).is_none_or(|id| id.iter().all(u8::is_ascii_digit)));
     assert!(signal_pool::count_live(input) <= input.len() as u64 / 128);
     cgroup::most_telling_path(input);
-    driver::parse_client(input);
+    fdinfo::parse_client(input);
     libraries::parse_loader_config(input);
     usage::parse_descriptor_limit(input);
     usage::parse_free_memory(input);

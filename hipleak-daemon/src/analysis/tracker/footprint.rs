@@ -36,6 +36,9 @@ pub struct Footprint {
     /// Each with the time at which it was read.
     pub headroom: Vec<(Headroom, f64)>,
     pub machine: Machine,
+    /// What the latest reading could not tell.
+    #[serde(skip)]
+    pub blind_spot: Option<String>,
     input: Option<Input>,
     #[serde(skip)]
     next_reading: f64,
@@ -130,6 +133,7 @@ impl Footprint {
             } else {
                 LONGEST_REST
             });
+        self.blind_spot = usage.blind_spot;
         if let Some(machine) = usage.machine {
             self.machine = machine;
         }

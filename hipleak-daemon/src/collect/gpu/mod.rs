@@ -1,7 +1,8 @@
 //! What the GPU drivers say: each process's memory, what is left on each GPU, and faults.
 
 pub(crate) mod amdgpu;
-pub(crate) mod fdinfo;
+pub mod fault;
+pub mod fdinfo;
 mod kfd;
 mod nvml;
 #[cfg(test)]
@@ -16,11 +17,11 @@ use super::procfs::{Host, ProcessDir};
 use crate::model::Machine;
 
 /// The name of the process that calls NVML, which maps CUDA's library into it.
-pub const NVML_HELPER: &[u8] = b"hipleak-nvml";
+pub(crate) const NVML_HELPER: &[u8] = b"hipleak-nvml";
 
 /// What it takes to find a process in a driver's books.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct GpuUser {
+pub(crate) struct GpuUser {
     /// Its id in the root PID namespace.
     pub host_pid: u32,
     /// Whether to ask NVML about it.
@@ -29,7 +30,7 @@ pub struct GpuUser {
 
 /// A process's memory in a GPU driver.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct GpuMemory {
+pub(crate) struct GpuMemory {
     /// The driver and its version.
     pub driver: String,
     /// Video memory. Empty if unknown.
@@ -44,7 +45,7 @@ pub struct GpuMemory {
 
 /// One GPU's part of one kind of a process's memory, in bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Share {
+pub(crate) struct Share {
     /// The GPU, partition or MIG instance, by a name that is unique on the host.
     pub gpu: String,
     /// What the process holds there.
@@ -54,14 +55,14 @@ pub struct Share {
 }
 
 /// The sum over all GPUs; none if unknown.
-pub fn total(shares: &[Share]) -> Option<u64> {
+pub(crate) fn total(shares: &[Share]) -> Option<u64> {
     (shares.iter().map(|share| share.held)).reduce(u64::saturating_add)
 }
 
 /// The GPU that fills first if the total grows as it is spread now, and how far it can grow.
 ///
 /// So a full GPU that the process hardly uses raises no alarm.
-pub fn headroom(shares: &[Share]) -> Option<(&str, u64)> {
+pub(crate) fn headroom(shares: &[Share]) -> Option<(&str, u64)> {
     let total = u128::from(total(shares)?);
     let scaled = |share: &Share| (u128::from(share.free?) * total).checked_div(share.held.into());
     (shares.iter())
@@ -71,7 +72,7 @@ pub fn headroom(shares: &[Share]) -> Option<(&str, u64)> {
 
 /// The host's GPUs. Clones share one connection to NVML.
 #[derive(Clone)]
-pub struct Gpus {
+pub(crate) struct Gpus {
     host: Host,
     nvml: Arc<Mutex<Nvml>>,
 }

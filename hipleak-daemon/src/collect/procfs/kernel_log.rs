@@ -9,8 +9,8 @@ use std::path::Path;
 
 use rustix::fs::CWD;
 
-use super::fault::{Message, Record, parse_record};
 use super::read;
+use crate::collect::gpu::fault::{Message, Record, parse_record};
 use crate::model::Fault;
 
 /// `/dev/kmsg` gives one record per read, and refuses a buffer that is too small for it.

@@ -5,8 +5,6 @@
 
 pub mod cgroup;
 pub mod cgroup_mount;
-pub mod driver;
-pub mod fault;
 mod headroom;
 mod kernel;
 mod kernel_log;
@@ -27,7 +25,6 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::{fs, io};
 
-pub use driver::DriverMemory;
 pub use headroom::CgroupHeadroom;
 pub use kernel::mount_id;
 pub use kernel_log::{FaultEvent, KernelLog};

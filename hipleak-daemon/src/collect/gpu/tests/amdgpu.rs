@@ -1,7 +1,9 @@
+#![allow(deprecated, reason = "`DriverMemory` has all the sums in one value")]
+
 use crate::collect::gpu::fdinfo::parse_client;
 use crate::collect::gpu::{GpuUser, Gpus, amdgpu};
-use crate::collect::procfs::DriverMemory;
 use crate::collect::procfs::tests::{GIB, MIB, PID, Tree};
+use crate::host::DriverMemory;
 
 const KFD: &str = "sys/class/kfd/kfd";
 

@@ -2,8 +2,8 @@
 
 use super::kernel_log::{FAULT, GPU};
 use super::{STATUS, limits, process, stat};
+use crate::collect::gpu::fault::{Message, parse_record};
 use crate::collect::gpu::tests::amdgpu;
-use crate::collect::procfs::fault::{Message, parse_record};
 use crate::collect::procfs::{self, maps, usage, workload};
 
 #[test]
@@ -51,7 +51,7 @@ fn damaged_files_never_panic() {
                 .is_none_or(|id| id.len() == 64)
         );
         assert!(procfs::process::parse_stat(&text).is_none_or(|it| it.cpu_seconds.is_finite()));
-        procfs::driver::parse_client(&text);
+        crate::collect::gpu::fdinfo::parse_client(&text);
         procfs::libraries::parse_loader_config(&text);
         usage::parse_memory(&text);
         usage::parse_descriptor_limit(&text);

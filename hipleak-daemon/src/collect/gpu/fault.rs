@@ -3,7 +3,7 @@
 //! Every pattern is anchored at the start of the line, because a process chooses its own name and
 //! the kernel prints that name in many messages.
 
-use super::read;
+use crate::collect::procfs::read;
 use crate::model::Fault;
 
 /// A kernel log record from a GPU driver that matters.
