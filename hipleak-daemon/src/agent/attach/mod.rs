@@ -7,6 +7,7 @@ mod budget;
 mod coverage;
 mod debugger;
 mod guard;
+mod layout;
 mod links;
 mod registry;
 mod watcher;

@@ -23,6 +23,8 @@ const RETRY_AFTER: Duration = Duration::from_mins(1);
 /// A runtime library file.
 pub struct Library {
     pub facts: Arc<Facts>,
+    /// What the file was when it was last opened.
+    pub content: Content,
     pub probed: Option<Arc<Probed>>,
     /// Since when every call has been counted.
     pub covered_since: Option<Instant>,
@@ -198,6 +200,7 @@ impl Registry {
     pub fn library(&mut self, opened: &Opened) -> &mut Library {
         self.libraries.entry(opened.id).or_insert_with(|| Library {
             facts: Arc::new(unanswered(opened.runtime, &opened.path)),
+            content: opened.content,
             probed: None,
             covered_since: None,
             attaching_since: None,
@@ -227,7 +230,7 @@ impl Registry {
             awaits_links: true,
         };
         let library = used.library().and_then(|id| self.libraries.get(&id));
-        let content = library.and_then(|library| library.facts.content);
+        let content = library.map(|library| library.content);
         used.missed_start = (content.into_iter().flat_map(|content| self.twins(content)))
             .any(|(_, twin)| twin.is_partial() || twin.partial_at > mapped_after);
         used

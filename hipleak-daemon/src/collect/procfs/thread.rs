@@ -21,7 +21,8 @@ fn parse_status(text: &[u8]) -> Option<ThreadStatus> {
     let switches = read::field(text, "voluntary_ctxt_switches:").and_then(read::decimal);
     (!b"ZX".contains(&state)).then_some(ThreadStatus {
         id: number("Pid:")?,
-        is_traced: number("TracerPid:")? != 0,
+        // A tracer outside the PID namespace has no id there.
+        is_traced: number("TracerPid:")? != 0 || state == b't',
         stopped_at: switches.filter(|_| state == b't'),
     })
 }

@@ -53,7 +53,7 @@ impl Watcher {
                     announce(&facts);
                 }
                 (library.covered_since).get_or_insert(twins_since.unwrap_or_else(Instant::now));
-                library.pending = None;
+                (library.content, library.pending) = (probed.content(), None);
                 library.set_links(probed.groups().map(|group| (group, Scope::All)).collect());
                 library.groups = probed.groups().collect();
                 (library.facts, library.failed_at) = (Arc::new(facts), None);

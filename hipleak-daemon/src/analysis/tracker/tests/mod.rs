@@ -3,6 +3,7 @@
 mod deaths;
 mod lifecycle;
 mod limits;
+mod pauses;
 mod purity;
 
 use std::collections::BTreeMap;
