@@ -1,6 +1,6 @@
 //! A copy of what a code object says of itself: names and lines, and no constants or bytecode.
 
-use hipleak_common::{Code, Memory, PythonFrame, PythonLayout, Span};
+use hipleak_common::{Code, Memory, PythonFrame, PythonLayout, Scratch, Span};
 
 use super::lines::line_at;
 use super::versions::{LineFormat, Version};
@@ -34,7 +34,7 @@ impl Function {
             Contents::read(memory, code.lines, LONGEST_TABLE)?,
         ]);
         // The process runs on, so check the very bytes that will be used.
-        let whole = code.fingerprint(&copies, &mut Default::default());
+        let whole = code.fingerprint(&copies, &mut Scratch::default());
         if ![whole, code.fingerprint_of_addresses()].contains(&frame.fingerprint) {
             return None;
         }

@@ -25,6 +25,7 @@ fn a_late_process_has_a_lower_bound_until_a_scan_corrects_it() {
     host.observe(Observation::Scan(
         id,
         Ok(Scan {
+            live: 500_010,
             missed: 500_000.0,
             serial,
             epoch: 0,
