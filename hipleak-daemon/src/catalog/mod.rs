@@ -6,10 +6,12 @@ mod hip;
 mod hsa;
 mod opencl;
 mod plan;
+mod pools;
 mod resource;
 
 pub use entry::EntryPoint;
 pub use plan::Plan;
+pub(crate) use pools::{POOLS, Pool, Release, release};
 pub use resource::{Resource, Runtime};
 
 impl Runtime {

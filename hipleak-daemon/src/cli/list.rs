@@ -59,7 +59,10 @@ mod tests {
             let alone = Arg::new("list").value_delimiter(',').num_args(1..);
             let command =
                 Command::new("hipleak").arg(alone.value_parser(list.get_value_parser().clone()));
-            let matches = command.try_get_matches_from(["hipleak", " cuda , hip,, "]);
+            let known = list.get_possible_values();
+            let item = known.first().map_or("cuda", PossibleValue::get_name);
+            let text = format!(" {item} , {item},, ");
+            let matches = command.try_get_matches_from(["hipleak", &text]);
             let mut matches = matches.unwrap_or_else(|error| panic!("--{option}: {error}"));
             assert!(
                 matches.try_remove_many::<String>("list").is_err(),

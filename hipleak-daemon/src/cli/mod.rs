@@ -2,8 +2,10 @@
 
 pub mod backtest;
 mod check;
+mod compare;
 mod descriptors;
 mod doctor;
+mod encoding;
 mod list;
 mod logger;
 pub mod report;
@@ -31,7 +33,8 @@ enum Command {
     Status(status::Args),
     Report(report::Args),
     Check(check::Args),
-    Run(run::Args),
+    Run(Box<run::Args>),
+    Compare(compare::Args),
     /// Replays a recording, or Prometheus's series, and says what hipleak would have called
     Backtest(backtest::Args),
     Doctor(doctor::Args),
@@ -64,6 +67,7 @@ pub fn main() -> ExitCode {
         Command::Report(args) => report::run(&args),
         Command::Check(args) => Ok(check::run(&args)),
         Command::Run(args) => run::run(&args),
+        Command::Compare(args) => compare::run(&args),
         Command::Backtest(args) => backtest::run(&args),
         Command::Doctor(args) => doctor::run(&args),
     };

@@ -7,11 +7,13 @@ mod daemon;
 pub(crate) mod observation;
 mod process;
 mod resource;
+mod run;
 mod series;
 
 pub use daemon::*;
 pub use process::*;
 pub use resource::*;
+pub use run::*;
 use serde::{Deserialize, Serialize};
 pub use series::*;
 

@@ -10,7 +10,7 @@ use super::{
     Workload,
 };
 use crate::analysis::ledger::{Counters, Summary};
-use crate::catalog::Resource;
+use crate::catalog::{Release, Resource, Runtime};
 
 /// One process. A pid is reused, but never with the same start.
 #[derive(
@@ -291,6 +291,8 @@ pub struct Scan {
 #[derive(Clone, Debug, Default)]
 pub struct Scrape {
     pub levels: Vec<(Resource, Unit, f64)>,
+    pub released: BTreeMap<Resource, f64>,
+    pub runtimes: Vec<(Runtime, Option<Release>)>,
     pub cpu_seconds: Option<f64>,
     pub input_bytes: Option<u64>,
     pub usage: Usage,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{Fault, Point, ResourceUse, Site, State};
-use crate::catalog::{Resource, Runtime};
+use crate::catalog::{self, Resource, Runtime};
 
 /// All the evidence about one process. It holds no arguments, environment or stack bytes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -74,6 +74,9 @@ pub struct Process {
     /// Where it ran.
     #[serde(default)]
     pub machine: Machine,
+    /// What `hipleak run` found, in its reports alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<Box<super::Run>>,
     /// Its exit code or signal, if it has exited and hipleak saw how.
     #[serde(default)]
     pub exit: Option<ExitStatus>,
@@ -202,6 +205,12 @@ pub struct RuntimeInfo {
     pub build_id: Option<String>,
     /// Known leaks that this version may be affected by.
     pub advisories: Vec<Advisory>,
+}
+
+impl RuntimeInfo {
+    pub(crate) fn release(&self) -> (Runtime, Option<catalog::Release>) {
+        (self.runtime, catalog::release(&self.version))
+    }
 }
 
 /// A publicly reported leak in a range of releases.

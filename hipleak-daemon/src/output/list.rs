@@ -63,18 +63,7 @@ pub(crate) fn table(entries: &[Entry]) -> String {
         ]
     };
     let headings = ["REPORT", "WORKLOAD", "VERDICT", "OF", "WHEN"].map(String::from);
-    let rows: Vec<_> = [headings]
-        .into_iter()
-        .chain(entries.iter().map(row))
-        .collect();
-    let widest = |column: usize| rows.iter().map(|row| columns::width(&row[column])).max();
-    let widths = [0, 1, 2, 3].map(|column| widest(column).unwrap_or(0) + 2);
-    let line = |row: &[String; 5]| {
-        let cells = row.iter().zip(widths);
-        let padded = cells.flat_map(|(cell, width)| [cell.clone(), columns::padding(cell, width)]);
-        padded.collect::<String>() + &row[4] + "\n"
-    };
-    rows.iter().map(line).collect()
+    columns::table(headings, entries.iter().map(row))
 }
 
 pub(crate) fn json(entries: &[Entry]) -> String {

@@ -11,6 +11,7 @@ mod overview;
 pub mod page;
 mod plot;
 pub mod report;
+pub(crate) mod run;
 mod severity;
 pub mod status;
 pub(crate) mod words;

@@ -9,7 +9,7 @@ pub use reader::{Entry, Reader, is_recording};
 use serde::{Deserialize, Serialize};
 pub use writer::{Args, Recorder};
 
-use crate::analysis::gate::Gate;
+use crate::analysis::gate::{self, Gate};
 use crate::analysis::tracker::{Checkpoint, Tracker};
 use crate::model::Sensitivity;
 
@@ -26,6 +26,7 @@ pub struct Header {
     pub sensitivity: Sensitivity,
     /// Whether `hipleak run` wrote it.
     gate: bool,
+    gate_options: gate::Options,
     /// Whether it goes on from a file that was full.
     pub continued: bool,
     /// What the daemon had restored from its last run.
@@ -36,7 +37,7 @@ impl Header {
     /// A tracker as the recorded one was at the start.
     pub fn tracker(self) -> Tracker {
         let mut tracker = Tracker::new(self.sensitivity);
-        tracker.gate = self.gate.then(Gate::default);
+        tracker.gate = self.gate.then(|| Gate::new(self.gate_options));
         tracker.restore(self.checkpoint);
         tracker
     }

@@ -92,6 +92,11 @@ impl Recorder {
                 hipleak_version: env!("CARGO_PKG_VERSION").into(),
                 sensitivity: tracker.sensitivity,
                 gate: tracker.gate.is_some(),
+                gate_options: tracker
+                    .gate
+                    .as_ref()
+                    .map(|gate| gate.options.clone())
+                    .unwrap_or_default(),
                 continued: false,
                 checkpoint: tracker.restored().clone(),
             },

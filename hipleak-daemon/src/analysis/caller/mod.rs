@@ -8,7 +8,7 @@ mod tests;
 use std::cmp::Reverse;
 
 use self::path::Outline;
-pub(crate) use self::path::path;
+pub(crate) use self::path::{path, signature};
 pub(crate) use self::role::{Role, is_python, roles};
 use crate::catalog::{Resource, Runtime};
 use crate::model::{Caller, Frame, Layer, Process, ResourceUse, Site, State};

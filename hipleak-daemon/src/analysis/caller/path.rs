@@ -107,6 +107,16 @@ pub(crate) fn path(site: &Site) -> String {
     steps.join(" → ")
 }
 
+/// Equal for one call site in two builds, or on two releases of a runtime: the function of the
+/// program, and the call that it makes.
+pub(crate) fn signature(site: &Site) -> String {
+    let outline = Outline::of(&site.frames);
+    let frames = outline.callers().into_iter().take(1);
+    let frames = frames.chain(outline.runtime.or(outline.acquire));
+    let names = frames.map(|frame| frame.function.as_deref().unwrap_or(&frame.module));
+    names.collect::<Vec<_>>().join(" → ")
+}
+
 /// `server.py:212`, or `vllm/worker.py:80` in a package.
 fn place(frame: &Frame) -> Option<String> {
     let file = frame.file.as_deref()?;

@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::carried::Carried;
 use crate::analysis::ledger::{Counters, Summary};
 use crate::analysis::level::{Doubts, Level, gauge};
-use crate::analysis::verdict::{Detector, Growth, Sample, Sensitivity, Unit, Verdict};
+use crate::analysis::verdict::{
+    Context, Detector, Growth, Pools, Sample, Sensitivity, Unit, Verdict,
+};
 use crate::catalog::Resource;
 use crate::model::observation::{Count, Pause, PauseCause};
 use crate::model::{Accuracy, AgeBucket, Point, ResourceUse, Site, State};
@@ -40,6 +42,8 @@ pub struct Past {
 struct Series {
     latest: f64,
     detector: Detector,
+    #[serde(skip)]
+    context: Context,
 }
 
 /// When a sample is taken, and how it is judged.
@@ -67,17 +71,19 @@ impl Series {
         Self {
             latest: 0.0,
             detector: Detector::new(unit),
+            context: Context::default(),
         }
     }
 
     fn observe(&mut self, value: f64, moment: Moment) {
         self.latest = value;
-        self.detector.observe(
+        self.detector.observe_with(
             Sample {
                 at: moment.at,
                 value,
                 cpu_seconds: moment.cpu_seconds,
             },
+            self.context,
             moment.sensitivity,
         );
     }
@@ -154,6 +160,30 @@ impl Meter {
     pub fn measure(&mut self, live: f64) {
         self.level.hold(live);
         (self.is_corrected, self.is_measured) = (true, true);
+    }
+
+    /// Takes what else the verdict on the next level rests on.
+    pub fn set_context(&mut self, released: Option<f64>, pools: &Pools) {
+        let Past { objects, bytes } = &mut self.past;
+        if let Some(bytes) = bytes {
+            // Released bytes are not counted, so each object stands for the mean size.
+            let more = released.zip(objects.context.released);
+            let more = more.map_or(0.0, |(now, before)| (now - before).max(0.0));
+            let more = more * bytes.latest / objects.latest.max(1.0);
+            let total = bytes.context.released.unwrap_or(0.0) + more;
+            bytes.context.released = released.map(|_| total);
+        }
+        let sites = self
+            .summary
+            .as_ref()
+            .map_or(&[][..], |summary| &summary.sites);
+        let pool = pools.size(self.resource, sites);
+        objects.context = Context { released, pool };
+    }
+
+    /// The objects at the last sample, which in a backtest has no counter behind it.
+    pub fn latest_objects(&self) -> u64 {
+        gauge(self.past.objects.latest)
     }
 
     /// Adds the present level to the history.

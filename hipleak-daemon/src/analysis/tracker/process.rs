@@ -12,7 +12,8 @@ use super::refusals::Refusals;
 use super::{blind_spots, scans, workloads};
 use crate::analysis::diagnosis;
 use crate::analysis::level::Doubts;
-use crate::catalog::{Resource, Runtime};
+use crate::analysis::verdict::Pools;
+use crate::catalog::{Release, Resource, Runtime};
 use crate::model::observation::{
     Calls, Command, MappedLibrary, Pause, PauseCause, ProcessId, ProcessSample, Quantity, Scan,
     Scrape,
@@ -167,6 +168,7 @@ impl Tracked {
                 .entry(resource)
                 .or_insert_with(|| Meter::new(resource));
         }
+        let pools = self.pools(self.libraries.iter().map(|mapped| mapped.info.release()));
         for (&resource, meter) in &mut self.meters {
             let is_late =
                 |mapped: &MappedLibrary| mapped.late && mapped.info.runtime == resource.runtime();
@@ -177,6 +179,7 @@ impl Tracked {
             let (before, pause) = (meter.level.pause, self.pauses.get(&resource.family()));
             let count = calls.counts.get(&resource).copied().unwrap_or_default();
             if meter.count(count, doubts, pause.copied()) {
+                meter.set_context(Some(count.released as f64), &pools);
                 meter.observe(moment);
             }
             if resource == Resource::HsaSignal && meter.level.pause != before {
@@ -185,13 +188,20 @@ impl Tracked {
         }
     }
 
+    fn pools(&self, runtimes: impl Iterator<Item = (Runtime, Option<Release>)>) -> Pools {
+        let streams = self.meters.get(&Resource::HipStream);
+        let streams = streams.map_or(0, Meter::latest_objects);
+        Pools::new(runtimes, streams, &self.footprint.machine)
+    }
+
     pub(super) fn observe_scrape(&mut self, moment: Moment, scrape: Scrape) {
-        let cpu_seconds = scrape.cpu_seconds;
+        let (cpu_seconds, pools) = (scrape.cpu_seconds, self.pools(scrape.runtimes.into_iter()));
         for (resource, unit, level) in scrape.levels {
             let meter = self
                 .meters
                 .entry(resource)
                 .or_insert_with(|| Meter::new(resource));
+            meter.set_context(scrape.released.get(&resource).copied(), &pools);
             meter.observe_level(
                 unit,
                 level,

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::leak::{Cleared, Leak, Period};
 use super::rule::Rule;
+use super::total::Total;
 use super::{Growth, Sensitivity, Trend, Unit, Verdict, is_usable};
 use crate::model::{Point, State};
 use crate::text::duration;
@@ -19,12 +20,25 @@ pub struct Sample {
     pub cpu_seconds: Option<f64>,
 }
 
+/// What else is known at the moment of a [`Sample`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Context {
+    /// The releases so far, in the series' unit, which tell a full ring from a leak that pauses.
+    pub released: Option<f64>,
+    /// How much a runtime is known to keep in a pool. No gain within that is a leak.
+    pub pool: f64,
+}
+
 /// Judges the outstanding objects, or bytes, of one resource in one process.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Detector {
     unit: Unit,
     trend: Trend,
-    cpu_seconds: Option<f64>,
+    /// The process's CPU time.
+    #[serde(default)]
+    work: Total,
+    #[serde(default)]
+    released: Total,
     /// The latest leak, cleared or not. Boxed, because few series ever have one.
     leak: Option<Box<Leak>>,
 }
@@ -35,43 +49,50 @@ impl Detector {
         Self {
             unit,
             trend: Trend::default(),
-            cpu_seconds: None,
+            work: Total::default(),
+            released: Total::default(),
             leak: None,
         }
     }
 
     /// Adds a sample. One that is not a number is ignored.
     pub fn observe(&mut self, sample: Sample, sensitivity: Sensitivity) {
+        self.observe_with(sample, Context::default(), sensitivity);
+    }
+
+    /// The same, where more is known.
+    pub fn observe_with(&mut self, sample: Sample, context: Context, sensitivity: Sensitivity) {
+        let before = self.trend.floor.latest();
         let Some(seconds) = self.trend.record(sample.at, sample.value) else {
             return;
         };
-        let cpu_seconds = sample.cpu_seconds.filter(|&used| is_usable(used));
-        let used = cpu_seconds
-            .zip(self.cpu_seconds)
-            .map(|(now, before)| now - before);
-        self.cpu_seconds = cpu_seconds;
+        let (now, _) = self.trend.floor.latest().unwrap_or_default();
         let period = Period {
             seconds,
-            cpu_seconds: used.unwrap_or(0.0).max(0.0),
+            cpu_seconds: self.work.add(now, sample.cpu_seconds),
         };
+        let fall = before.map_or(0.0, |(_, before)| (before - sample.value).max(0.0));
+        let replaced = self.released.add(now, context.released) - fall;
 
         if let Some(leak) = &mut self.leak {
             let was_open = leak.cleared.is_none();
-            leak.follow(&self.trend.floor, period);
+            leak.follow(&self.trend, period, replaced.max(0.0));
             if was_open && leak.cleared.is_some() {
                 // Or a long window would call the same rise again.
-                self.trend.floor.forget();
+                self.trend.floor.forget_before(now);
             }
         }
 
         let (minima, rises) = self.trend.update();
+        self.work.forget_before(minima.start());
+        self.released.forget_before(minima.start());
         if self.open_leak().is_none() {
-            let rule = Rule::new(self.unit, sensitivity);
+            let rule = Rule::new(self.unit, sensitivity, context.pool);
             let excused = |rise: &_| self.leak.as_ref().is_some_and(|leak| leak.excuses(rise));
-            let floor = &self.trend.floor;
-            let creep = || rule.creeps(&rises, floor).find(|rise| !excused(rise));
+            let creeps = || rule.creeps(&rises, &self.trend.floor, &self.work);
+            let creep = || creeps().find(|rise| !excused(rise));
             if let Some(rise) = rule.flood(&minima, &rises).or_else(creep) {
-                self.leak = Some(Box::new(Leak::new(&rise)));
+                self.leak = Some(Box::new(Leak::new(&rise, &self.released)));
             }
         }
     }
@@ -151,6 +172,9 @@ impl Detector {
             None => "The floor is not rising.",
             Some(Cleared::GivenBack) => {
                 "The floor is not rising, and half or more of an earlier gain was given back."
+            }
+            Some(Cleared::TurnedOver) => {
+                "An earlier rise has ended: objects are now released as fast as they are made."
             }
             Some(Cleared::FlatAtWork) => {
                 "An earlier rise has ended: the floor stayed flat for an hour of work."

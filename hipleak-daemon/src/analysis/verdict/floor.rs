@@ -71,9 +71,10 @@ impl Floor {
         }
     }
 
-    /// Drops all but the latest sample.
-    pub fn forget(&mut self) {
-        self.0 = self.latest().into_iter().collect();
+    /// Drops all before the last point that is no later than `time`.
+    pub fn forget_before(&mut self, time: f64) {
+        let earlier = self.0.partition_point(|point| point.0 <= time);
+        self.0.drain(..earlier.saturating_sub(1));
     }
 }
 

@@ -2,22 +2,23 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::floor::Floor;
 use super::rise::Rise;
-use super::{DAY, Growth, HOUR};
+use super::total::Total;
+use super::{DAY, Growth, HOUR, Trend};
 
 /// The floor has moved once it gains this share of a step. Less is noise.
 const NOTCH: f64 = 0.2;
 /// A process works while it uses this share of the CPU that it used while leaking.
 const WORKING_SHARE: f64 = 0.25;
 /// And at least this share of a core.
-const LEAST_LOAD: f64 = 0.01;
+pub const LEAST_LOAD: f64 = 0.01;
 
 /// How a leak ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cleared {
     GivenBack,
+    TurnedOver,
     FlatAtWork,
     FlatForADay,
 }
@@ -60,11 +61,18 @@ pub struct Leak {
     flat: Period,
     /// The seconds of `flat` in which the process worked.
     worked: f64,
+    /// The releases a second during the rise, if it kept most of what it made, as a ring does
+    /// until it is full.
+    #[serde(default)]
+    churn: Option<f64>,
+    /// How much has been replaced at a level floor, beyond what that churn explains.
+    #[serde(default)]
+    turnover: f64,
     pub cleared: Option<Cleared>,
 }
 
 impl Leak {
-    pub fn new(rise: &Rise) -> Self {
+    pub fn new(rise: &Rise, released: &Total) -> Self {
         Self {
             step: rise.step,
             notch: NOTCH * rise.rate() * rise.step,
@@ -74,13 +82,15 @@ impl Leak {
             moving: Period::default(),
             flat: Period::default(),
             worked: 0.0,
+            churn: rise.rate_of(released).filter(|&churn| churn < rise.rate()),
+            turnover: 0.0,
             cleared: None,
         }
     }
 
-    /// Follows the floor for one more period.
-    pub fn follow(&mut self, floor: &Floor, period: Period) {
-        let level = floor.over(self.step);
+    /// Follows the floor for one more period, in which `replaced` was released and made anew.
+    pub fn follow(&mut self, trend: &Trend, period: Period, replaced: f64) {
+        let level = trend.floor.over(self.step);
         // Also after it has cleared as flat: a slow fall is flat for an hour first.
         if level <= f64::midpoint(self.base, self.top) {
             self.cleared = Some(Cleared::GivenBack);
@@ -100,7 +110,13 @@ impl Leak {
             self.span += self.flat.seconds;
             (self.flat, self.worked) = (Period::default(), 0.0);
         }
-        if self.worked >= HOUR.max(self.usual_pause()) {
+        self.turnover = match self.churn.filter(|_| trend.growth_per_second() <= 0.0) {
+            Some(churn) => (self.turnover + replaced - 2.0 * churn * period.seconds).max(0.0),
+            None => 0.0,
+        };
+        if self.turnover > self.notch {
+            self.cleared = Some(Cleared::TurnedOver);
+        } else if self.worked >= HOUR.max(self.usual_pause()) {
             self.cleared = Some(Cleared::FlatAtWork);
         } else if self.flat.seconds >= DAY.max(self.usual_pause()) {
             self.cleared = Some(Cleared::FlatForADay);

@@ -5,20 +5,24 @@
 //!
 //! - [`Trend`] says how fast the floor of any figure rises, for [`time_to_exhaustion`].
 //! - [`Detector`] adds the verdict: `rule` calls a leak, and `leak` decides when it is over.
-//! - [`gate`] judges a short run once it has ended.
+//! - [`gate`] judges one series of a short run.
 
 mod detector;
 mod floor;
 pub mod gate;
 mod history;
 mod leak;
+mod pool;
 mod rise;
 mod rule;
+mod total;
 mod trend;
 
-pub use detector::{Detector, Sample};
+pub use detector::{Context, Detector, Sample};
 pub use trend::{Growth, Trend, time_to_exhaustion};
 
+pub(crate) use self::leak::LEAST_LOAD;
+pub(crate) use self::pool::Pools;
 use crate::model::State;
 pub use crate::model::{Sensitivity, Unit};
 

@@ -1,15 +1,14 @@
 //! Whether the floor rose throughout a window, and in what manner.
 
+use super::total::Total;
 use crate::model::Point;
 
 /// A sustained rise has this many steps. One-time allocations rarely fall into six in a row.
 pub const STEPS: usize = 6;
 /// The latest floor is the lowest value of this share of a step.
 pub const LAST_PART: f64 = 0.5;
-/// A step below this share of the mean step is no step, but noise beside a jump.
-const LEAST_SHARE: f64 = 0.05;
-/// A rise is even if every step has this share of the mean.
-const EVEN_SHARE: f64 = 0.35;
+/// A rise is gradual if every step has this share of the mean. Else a few jumps make it.
+const GRADUAL_SHARE: f64 = 0.2;
 /// A pause shorter than this many seconds is not the end of a rise.
 const SHORT_PAUSE: f64 = 30.0;
 
@@ -26,6 +25,11 @@ impl SuffixMinima {
         }
         minima.reverse();
         Self(minima)
+    }
+
+    /// The earliest moment at which a rise could have begun.
+    pub fn start(&self) -> f64 {
+        self.0.first().map_or(0.0, |first| first.0)
     }
 
     /// The longest step that a rise of [`STEPS`] could have.
@@ -50,13 +54,12 @@ impl SuffixMinima {
             (earlier, part) = earlier.split_at(earlier.partition_point(|point| point.0 <= start));
             *floor = *part.first()?;
         }
-        let rise = Rise {
+        Some(Rise {
             floors,
             steps,
             step,
             latest,
-        };
-        (rise.smallest_share() >= LEAST_SHARE).then_some(rise)
+        })
     }
 }
 
@@ -82,21 +85,11 @@ impl Rise {
         self.floors[self.steps].1 - self.base()
     }
 
-    /// The gain, discounted where a few jumps make most of it.
-    pub fn firm_gain(&self) -> f64 {
-        self.gain() * (self.smallest_share() / EVEN_SHARE).min(1.0).powi(2)
-    }
-
-    /// Whether jumps account for so little that a third of the gain is firm.
+    /// Whether every step has a fair share of the gain.
     pub fn is_gradual(&self) -> bool {
-        3.0 * self.firm_gain() >= self.gain()
-    }
-
-    /// The smallest step as a share of the mean.
-    fn smallest_share(&self) -> f64 {
-        let pairs = self.floors[..=self.steps].windows(2);
-        let smallest = pairs.fold(f64::INFINITY, |low, pair| low.min(pair[1].1 - pair[0].1));
-        smallest * self.steps as f64 / self.gain()
+        let least = GRADUAL_SHARE * self.gain() / self.steps as f64;
+        let mut pairs = self.floors[..=self.steps].windows(2);
+        pairs.all(|pair| pair[1].1 - pair[0].1 >= least)
     }
 
     /// The seconds that the gain took.
@@ -106,6 +99,21 @@ impl Rise {
 
     pub fn rate(&self) -> f64 {
         self.rate_between(0, self.steps)
+    }
+
+    /// How fast `total` grew meanwhile.
+    pub fn rate_of(&self, total: &Total) -> Option<f64> {
+        let [first, last] = [0, self.steps].map(|part| total.at(self.floors[part].0));
+        Some((last? - first?) / self.span())
+    }
+
+    /// The same rise with work done in place of time, if there was work in each step.
+    pub fn by_work(mut self, work: &Total) -> Option<Self> {
+        for (at, _) in &mut self.floors {
+            *at = work.at(*at)?;
+        }
+        let floors = &self.floors[..=self.steps];
+        floors.is_sorted_by(|a, b| a.0 < b.0).then_some(self)
     }
 
     /// The rates of the first, the middle and the last two of six steps.
@@ -158,7 +166,7 @@ impl Rise {
     pub fn could_be_noise(&self, points: &[Point]) -> bool {
         /// Older points have been thinned.
         const PAIRS: usize = 13;
-        let (start, large) = (self.floors[0].0, self.firm_gain() / 5.0);
+        let (start, large) = (self.floors[0].0, self.gain() / 6.0);
         let recent = points.windows(2).rev().take(PAIRS);
         let moves = recent.filter(|p| p[0].0 >= start && (p[1].1 - p[0].1).abs() > large);
         moves.count() > PAIRS / 3

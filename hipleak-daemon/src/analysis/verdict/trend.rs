@@ -12,8 +12,6 @@ use crate::model::Point;
 
 /// Six steps of this many seconds make the half minute that growth must last.
 const SHORTEST_STEP: f64 = 5.0;
-/// Six steps of this make the longest window, a month.
-const LONGEST_STEP: f64 = 5.0 * DAY;
 /// Each window is this much longer than the last, so that one fits stairs of any period.
 const STEP_RATIO: f64 = 1.12;
 /// A wait of more than this many sampling intervals is a gap.
@@ -122,8 +120,7 @@ impl Trend {
     /// Updates the growth, and returns the windows in which the floor is rising, shortest first.
     pub(super) fn update(&mut self) -> (SuffixMinima, Vec<Rise>) {
         let minima = SuffixMinima::of(self.floor.points());
-        let longest = minima.longest_step().min(LONGEST_STEP);
-        let rises: Vec<Rise> = steps(SHORTEST_STEP, longest)
+        let rises: Vec<Rise> = steps(SHORTEST_STEP, minima.longest_step())
             .filter_map(|step| minima.rise(STEPS, step))
             .filter(|rise| !rise.has_stopped())
             .collect();
@@ -135,7 +132,7 @@ impl Trend {
 /// The step lengths to try, shortest first.
 pub(super) fn steps(shortest: f64, longest: f64) -> impl Iterator<Item = f64> {
     iter::successors(Some(shortest), |step| Some(step * STEP_RATIO))
-        .take_while(move |&step| step <= longest)
+        .take_while(move |&step| step < longest)
 }
 
 /// The longest straight window gives the best rate, because it averages over bursts and pauses.

@@ -1,6 +1,5 @@
 //! `hipleak backtest`: replays a recording, or Prometheus's series, through the tracker.
 
-mod encoding;
 mod outcome;
 mod prometheus;
 mod recorded;
@@ -16,6 +15,7 @@ use std::process::ExitCode;
 use anyhow::{Context, bail};
 
 use self::outcome::Outcome;
+use super::encoding;
 use crate::model::{Sensitivity, Unit};
 use crate::recording;
 use crate::text::printable;

@@ -15,7 +15,7 @@ use crate::analysis::alerts::Alerts;
 use crate::analysis::level::gauge;
 use crate::analysis::tracker::Tracker;
 use crate::analysis::verdict::is_usable;
-use crate::catalog::Resource;
+use crate::catalog::{self, Release, Resource, Runtime};
 use crate::model::observation::{Headroom, Observation, ProcessId, Quantity, Scrape};
 use crate::model::{Limit, Point, Sensitivity, Unit};
 
@@ -30,6 +30,8 @@ enum Role {
     Level(Resource, Unit),
     Amount(Quantity),
     Headroom(Limit),
+    Released(Resource),
+    Runtime(Runtime, Option<Release>),
     CpuSeconds,
     InputBytes,
 }
@@ -143,7 +145,10 @@ impl Sorter {
                 process = self.groups[latest].process;
             } else {
                 labels.retain(|name, _| {
-                    !["__name__", "resource", "domain", "limit"].contains(&&**name)
+                    ![
+                        "__name__", "resource", "domain", "limit", "runtime", "version",
+                    ]
+                    .contains(&&**name)
                 });
                 let (labels, alerts) = (self.spool.put_labels(&labels)?, Alerts::default());
                 process = Some(self.outcome.processes.len());
@@ -183,6 +188,15 @@ fn role(labels: &Labels, points: &[[f64; 2]], given: Option<Unit>) -> Result<Rol
         (Some("headroom_bytes" | "headroom_entries"), _) => {
             Role::Headroom(named(labels, "limit").ok_or("it has no known limit label")?)
         }
+        (Some("released_total"), _) => {
+            Role::Released(resource.ok_or("it has no known resource label")?)
+        }
+        (Some("runtime_info"), _) => Role::Runtime(
+            named(labels, "runtime").ok_or("it has no known runtime label")?,
+            labels
+                .get("version")
+                .and_then(|text| catalog::release(text)),
+        ),
         (Some("process_cpu_seconds_total"), _) => Role::CpuSeconds,
         (Some("process_input_bytes_total"), _) => Role::InputBytes,
         (Some(_), None) => return Err("it is another metric"),
@@ -248,6 +262,11 @@ fn judge(group: &[Waiting], rows: &mut [Judged], sensitivity: Sensitivity) -> io
                 (Role::CpuSeconds, _) => {
                     scrape.cpu_seconds = interpolate(all, all.len() - rest.len(), at);
                 }
+                (Role::Released(resource), _) => {
+                    let total = interpolate(all, all.len() - rest.len(), at);
+                    scrape.released.extend(total.map(|total| (resource, total)));
+                }
+                (Role::Runtime(runtime, release), _) => scrape.runtimes.push((runtime, release)),
                 (Role::InputBytes, _) => {
                     scrape.input_bytes = interpolate(all, all.len() - rest.len(), at).map(gauge);
                 }

@@ -40,8 +40,8 @@ pub fn replay(input: impl BufRead, sensitivity: Option<Sensitivity>) -> Result<O
                 };
                 tracker.observe(observation);
                 let Some(at) = at else { continue };
-                // Or the evidence about ended processes would pile up.
-                tracker.round(0);
+                // Also without a gate, or the evidence about ended processes would pile up.
+                tracker.round(tracker.gate.as_ref().map_or(0, |_| usize::MAX));
                 let mut earlier = std::mem::take(&mut rows);
                 for process in tracker.processes().values() {
                     let known = earlier.remove(&process.number);
@@ -53,6 +53,12 @@ pub fn replay(input: impl BufRead, sensitivity: Option<Sensitivity>) -> Result<O
             }
             (Entry::Observation(_), None) => anyhow::bail!("it is damaged: it has no header"),
         }
+    }
+    if let Some(gate) = tracker.and_then(|tracker| tracker.gate) {
+        let reason = gate.judge(None).reason;
+        (outcome.notes).push(format!(
+            "By the rule of hipleak run, exit status aside: {reason}."
+        ));
     }
     if reader.is_cut {
         let note = "The recording is cut short, as by a kill. It was read up to the cut.";

@@ -7,6 +7,7 @@ use std::process::{Command, ExitStatus};
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, WaitOptions};
 
+use super::Ended;
 use crate::cli::descriptors::FormerLimit;
 use crate::cli::signals::{Received, Signals};
 
@@ -49,17 +50,18 @@ impl Child {
         self.0.as_raw_pid().cast_unsigned()
     }
 
-    /// Passes signals on and reaps orphans. Returns how the command ended, once it has.
-    pub fn attend(&mut self, signals: &Signals) -> Option<ExitStatus> {
+    /// Passes signals on and reaps orphans. Says so once the command has ended.
+    pub fn attend(&mut self, signals: &Signals) -> Option<Ended> {
         while let Some(received) = signals.take() {
             if is_to_pass_on(&received) {
                 let _ = rustix::process::kill_process(self.0, received.signal);
             }
         }
         let mut reaped = std::iter::from_fn(|| rustix::process::wait(WaitOptions::NOHANG).ok()?);
-        reaped
-            .find(|&(pid, _)| pid == self.0)
-            .map(|(_, status)| ExitStatus::from_raw(status.as_raw()))
+        let (_, status) = reaped.find(|&(pid, _)| pid == self.0)?;
+        let status = ExitStatus::from_raw(status.as_raw());
+        let failure = (!status.success()).then(|| format!("the command failed ({status})"));
+        Some(Ended { failure })
     }
 }
 

@@ -1,57 +1,106 @@
-//! How the result of a run is told.
+//! The file of `--report`.
 
-use std::ffi::OsString;
-use std::path::Path;
-use std::process::ExitCode;
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use clap::builder::PossibleValue;
 
 use crate::agent;
-use crate::analysis::gate::{Outcome, RunResult};
-use crate::model::{Layer, Process, State};
-use crate::output::report;
+use crate::analysis::gate::RunResult;
+use crate::analysis::gate::compare::RESULT_NOTE;
+use crate::model::{Process, Run};
+use crate::output::{report, run};
 use crate::text;
 
-impl From<Outcome> for ExitCode {
-    fn from(outcome: Outcome) -> Self {
-        Self::from(outcome as u8)
+/// The forms of any report, and one that only a run has.
+#[derive(Clone, Copy, Debug)]
+pub enum Format {
+    Report(report::Format),
+    Junit,
+}
+
+impl ValueEnum for Format {
+    fn value_variants<'a>() -> &'a [Self] {
+        static ALL: LazyLock<Vec<Format>> = LazyLock::new(|| {
+            let reports = report::Format::value_variants().iter().copied();
+            reports.map(Format::Report).chain([Format::Junit]).collect()
+        });
+        &ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        match self {
+            Self::Report(format) => format.to_possible_value(),
+            Self::Junit => Some(
+                PossibleValue::new("junit")
+                    .alias("xml")
+                    .help("JUnit XML, for a CI server"),
+            ),
+        }
     }
 }
 
-impl RunResult {
-    /// The verdict and the call sites, for standard error.
-    pub fn words(&self) -> String {
-        // Growth that no call explains does not fail the run, but it should be seen.
-        let is_notable = |process: &&Process| {
-            let layer = process.diagnosis.as_ref().map(|found| found.layer);
-            process.state != State::Stable || layer == Some(Layer::BelowRuntime)
-        };
-        let notable = self.processes.iter().filter(is_notable);
-        let summaries: String = notable.map(report::summary).collect();
-        format!("{summaries}hipleak: {}\n", text::printable(&self.reason))
+pub struct ReportFile {
+    file: File,
+    path: PathBuf,
+    format: Format,
+}
+
+impl ReportFile {
+    pub fn create(path: &Path, format: Option<Format>) -> Result<Self> {
+        let extension = path.extension().unwrap_or_default().to_string_lossy();
+        let format = format.or_else(|| Format::from_str(&extension, true).ok());
+        Ok(Self {
+            file: File::create(path).with_context(|| cannot_write(path))?,
+            path: path.to_owned(),
+            format: format.unwrap_or(Format::Report(report::Format::default())),
+        })
     }
 
-    /// The evidence about the worst process, or about the command if none used a runtime.
-    pub fn worst(&self, pid: u32, command: &[OsString]) -> Process {
-        let mut worst = self.processes.first().cloned().unwrap_or_else(|| {
-            let name = command
-                .first()
-                .and_then(|program| Path::new(program).file_name())
-                .unwrap_or_default();
-            let now = agent::unix_seconds();
-            Process {
-                pid,
-                comm: text::printable(name.as_encoded_bytes()),
-                started_at: now,
-                observed_at: now,
-                ..Process::default()
-            }
-        });
-        worst.notes.insert(
-            0,
-            format!(
-                "The result of `hipleak run`: {}",
-                text::printable(&self.reason)
-            ),
-        );
-        worst
+    /// `pid` and `comm` stand for the program if no process used a runtime.
+    pub fn write(mut self, result: &RunResult, pid: u32, comm: String) -> Result<()> {
+        let text = match self.format {
+            Format::Junit => run::junit(result),
+            Format::Report(format) => report::render(&worst(result, pid, comm), format),
+        };
+        (self.file.write_all(text.as_bytes())).with_context(|| cannot_write(&self.path))
     }
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!(
+        "cannot write the report to {}; check --report",
+        path.display()
+    )
+}
+
+fn worst(result: &RunResult, pid: u32, comm: String) -> Process {
+    let reason = text::printable(&result.reason);
+    let mut worst = result.processes.first().cloned().unwrap_or_else(|| {
+        let now = agent::unix_seconds();
+        let run = Run {
+            outcome: result.outcome,
+            reason: reason.clone(),
+            seconds: result.tested.seconds,
+            ..Run::default()
+        };
+        Process {
+            pid,
+            comm,
+            started_at: now,
+            observed_at: now,
+            run: Some(run.into()),
+            ..Process::default()
+        }
+    });
+    let notes = [
+        format!("{RESULT_NOTE}{reason}"),
+        run::tested(&result.tested),
+    ];
+    worst.notes.splice(..0, notes);
+    worst
 }

@@ -87,10 +87,11 @@ impl Host {
         ProcessDir::open(&self.0.procfs, pid)
     }
 
-    /// Whether `ancestor` is among a process's parents.
+    /// Whether `ancestor` is the process itself, or among its parents.
     pub fn descends_from(&self, process: &ProcessDir, ancestor: u32) -> bool {
         let mut parents = self.ancestors(process).map(|it| it.stat().parent);
-        process.stat().parent == ancestor || parents.any(|pid| pid == ancestor)
+        [process.pid(), process.stat().parent].contains(&ancestor)
+            || parents.any(|pid| pid == ancestor)
     }
 
     /// Its parent, that one's parent, and so on.

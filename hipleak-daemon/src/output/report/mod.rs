@@ -2,6 +2,7 @@
 //!
 //! `content` decides what a report says, as a `document`; `markdown` and `html` only spell it.
 
+pub(crate) mod comparison;
 mod content;
 mod document;
 mod findings;

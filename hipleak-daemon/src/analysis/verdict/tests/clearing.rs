@@ -23,7 +23,27 @@ fn giving_half_back_clears_it() {
 }
 
 #[test]
-fn a_ring_of_60_000_signals_clears_after_an_hour_of_work() {
+fn a_full_ring_clears_as_soon_as_it_turns_over() {
+    let mut life = leaker();
+    life.churn = 25.0;
+    assert_eq!(life.rest(3.0 * MINUTE).state(), State::Stable);
+    assert!(life.detector.verdict().reason.contains("released as fast"));
+    assert_eq!(life.rest(DAY).calls(), 1);
+}
+
+#[test]
+fn the_usual_churn_or_a_finished_job_does_not_clear_a_leak_that_pauses() {
+    for (churn, then) in [(20.0, 30.0), (500.0, 5000.0), (0.0, 0.0)] {
+        let mut life = Life::new(Unit::Objects, 30.0);
+        life.churn = churn;
+        life.grow(25.0, 40.0 * MINUTE).churn = then;
+        life.jump(50_000.0).rest(2.0 * MINUTE).jump(-50_000.0);
+        assert_eq!(life.rest(30.0 * MINUTE).state(), State::Leaking, "{churn}");
+    }
+}
+
+#[test]
+fn a_floor_that_stays_flat_clears_after_an_hour_of_work() {
     let mut life = leaker();
     assert_eq!(life.rest(58.0 * MINUTE).state(), State::Leaking);
     assert!(life.detector.verdict().reason.contains("has paused for 5"));

@@ -76,6 +76,37 @@ fn weights_that_load_for_a_quarter_of_an_hour_only_grow() {
 }
 
 #[test]
+fn the_sawtooth_of_a_known_pool_is_no_leak_but_what_outgrows_it_is() {
+    for copies_per_second in [0.05, 0.1, 0.4] {
+        let calls = [0.0, 1128.0].map(|pool| {
+            let mut life = Life::new(Unit::Objects, MINUTE);
+            life.pool = pool;
+            for _ in 0..3 {
+                life.grow(copies_per_second, 1000.0 / copies_per_second)
+                    .value = 0.0;
+            }
+            let by_the_sawtooth = life.calls();
+            life.grow(copies_per_second, 3000.0 / copies_per_second);
+            (by_the_sawtooth, life.state())
+        });
+        assert_eq!(calls, [(1, State::Leaking), (0, State::Leaking)]);
+    }
+}
+
+#[test]
+fn a_leak_that_slows_with_its_load_is_called_but_a_cache_that_slows_is_not() {
+    let calls = [true, false].map(|follows_the_load| {
+        let mut life = Life::new(Unit::Objects, 15.0);
+        for share in [0.8, 0.7, 1.0, 0.6, 0.4, 0.3, 0.3] {
+            life.load = if follows_the_load { share } else { 1.0 };
+            life.grow(share, 4.0 * MINUTE);
+        }
+        life.calls()
+    });
+    assert_eq!(calls, [1, 0]);
+}
+
+#[test]
 fn sensitivity_halves_or_doubles_the_wait() {
     let [high, normal, low] = [Sensitivity::High, Sensitivity::Normal, Sensitivity::Low].map(|s| {
         let mut life = Life::new(Unit::Objects, 15.0);

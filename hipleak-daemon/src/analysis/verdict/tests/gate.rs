@@ -69,6 +69,32 @@ fn a_leak_that_begins_late_is_not_clean() {
 }
 
 #[test]
+fn an_uneven_rise_is_never_clean() {
+    let stairs = |jumps: &'static [(f64, f64)]| {
+        move |share| {
+            250.0
+                + jumps
+                    .iter()
+                    .filter(|j| j.0 <= share)
+                    .map(|j| j.1)
+                    .sum::<f64>()
+        }
+    };
+    let few = stairs(&[(0.3, 40.0), (0.45, 60.0), (0.62, 30.0)]);
+    assert_eq!(judge(40.0, |t| few(t / 40.0)).state, State::Growing);
+    let many = stairs(&[
+        (0.3, 900.0),
+        (0.36, 50.0),
+        (0.42, 400.0),
+        (0.55, 700.0),
+        (0.7, 40.0),
+        (0.83, 300.0),
+        (0.9, 90.0),
+    ]);
+    assert_eq!(judge(40.0, |t| many(t / 40.0)).state, State::Leaking);
+}
+
+#[test]
 fn churn_steps_and_pools_are_clean() {
     assert_runs(State::Stable, 89.0, |_| 64.0);
     assert_runs(State::Stable, 40.0, |s| 24_600.0 * ramp(s - 0.6, 0.01));

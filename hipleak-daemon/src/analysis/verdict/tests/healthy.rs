@@ -31,6 +31,8 @@ pub const FAMILIES: &[Family] = &[
     ("day after evening", day_after_evening),
     ("doubling pool", doubling_pool),
     ("slow collector", slow_collector),
+    ("warm-up by work", warm_up_by_work),
+    ("compiling cache", compiling_cache),
 ];
 
 /// Healthy too, but some of each family look just like a leak for half an hour or more.
@@ -43,6 +45,7 @@ pub const LOOKALIKES: &[Family] = &[
     ("high water in bytes", high_water_in_bytes),
     ("many lazy steps", many_lazy_steps),
     ("restarts", restarts),
+    ("log cache by work", logarithmic_cache_by_work),
 ];
 
 fn heavy_churn(dice: &mut Dice) -> Case {
@@ -280,4 +283,26 @@ fn popular_keys(dice: &mut Dice) -> Case {
 fn slow_collector(dice: &mut Dice) -> Case {
     let (period, rate) = (dice.between(8.0, 20.0) * MINUTE, dice.scale(2.0, 120.0));
     Case::new(dice, move |t| rate * (t % period))
+}
+
+fn warm_up_by_work(dice: &mut Dice) -> Case {
+    let (size, tau) = (
+        dice.scale(100.0, 30_000.0),
+        dice.between(1.0, 15.0) * MINUTE,
+    );
+    Case::by_work(dice, move |work| size * fill(work, tau))
+}
+
+fn logarithmic_cache_by_work(dice: &mut Dice) -> Case {
+    let (size, tau) = (dice.scale(10.0, 1000.0), dice.scale(10.0, 10.0 * MINUTE));
+    Case::by_work(dice, move |work| size * (work / tau).ln_1p())
+}
+
+/// Compiling its kernels is most of the work, so by CPU time it looks straight.
+fn compiling_cache(dice: &mut Dice) -> Case {
+    let (size, tau) = (dice.scale(100.0, 3000.0), dice.between(1.0, 15.0) * MINUTE);
+    Case {
+        cpu: Some(Box::new(move |t| 0.5 * tau * fill(t, tau) + 0.01 * t)),
+        ..Case::new(dice, move |t| size * fill(t, tau))
+    }
 }

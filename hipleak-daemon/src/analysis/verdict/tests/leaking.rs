@@ -40,6 +40,7 @@ pub const FAMILIES: &[Family] = &[
     ("bytes under batches", bytes_under_batches),
     ("uneven stairs", uneven_stairs),
     ("partial collections", partial_collections),
+    ("at a wandering rate", at_a_wandering_rate),
 ];
 
 fn since(t: f64, onset: f64) -> f64 {
@@ -279,4 +280,9 @@ fn partial_collections(dice: &mut Dice) -> Case {
         rate * (t - last + kept * last)
     };
     Case::new(dice, curve).leaks(0.0, 3.0 * HOUR)
+}
+
+fn at_a_wandering_rate(dice: &mut Dice) -> Case {
+    let rate = dice.scale(0.3, 30.0);
+    Case::by_work(dice, move |work| rate * work).leaks(0.0, 35.0 * MINUTE)
 }

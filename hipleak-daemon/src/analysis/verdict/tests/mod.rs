@@ -9,7 +9,7 @@ mod leaking;
 mod synthetic;
 mod trend;
 
-use super::{Detector, Sample, Sensitivity, Unit};
+use super::{Context, Detector, Sample, Sensitivity, Unit};
 use crate::model::State;
 
 /// A process whose life a test writes one phase at a time.
@@ -23,6 +23,10 @@ struct Life {
     /// The cores that it uses.
     load: f64,
     cpu_seconds: f64,
+    /// The objects that it releases and makes anew, each second.
+    churn: f64,
+    released: f64,
+    pool: f64,
     /// Each state that it entered, and when.
     changes: Vec<(State, f64)>,
 }
@@ -37,6 +41,9 @@ impl Life {
             value: 0.0,
             load: 1.0,
             cpu_seconds: 0.0,
+            churn: 0.0,
+            released: 0.0,
+            pool: 0.0,
             changes: Vec::new(),
         }
     }
@@ -50,12 +57,18 @@ impl Life {
                 value: self.value.floor(),
                 cpu_seconds: Some(self.cpu_seconds),
             };
-            self.detector.observe(sample, self.sensitivity);
+            let context = Context {
+                released: Some(self.released),
+                pool: self.pool,
+            };
+            self.detector
+                .observe_with(sample, context, self.sensitivity);
             if self.detector.state() != before {
                 self.changes.push((self.detector.state(), self.at));
             }
             self.at += self.interval;
             self.value += per_second * self.interval;
+            self.released += self.churn * self.interval;
             self.cpu_seconds += self.load * self.interval;
         }
         self
@@ -67,6 +80,7 @@ impl Life {
 
     fn jump(&mut self, by: f64) -> &mut Self {
         self.value += by;
+        self.released += (-by).max(0.0);
         self
     }
 

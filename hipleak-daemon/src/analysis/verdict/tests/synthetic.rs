@@ -91,6 +91,16 @@ impl Dice {
         Box::new(move |t| jumps.iter().filter(|j| j.0 <= t).map(|j| j.1).sum())
     }
 
+    /// The work done so far at a rate that halves or doubles within minutes.
+    fn wandering_work(&mut self) -> impl FnMut(f64) -> f64 + use<> {
+        let (mut level, mut worked, mut last) = (self.walk(3.6, 4.0 * MINUTE), 0.0, 0.0);
+        move |t| {
+            worked += (t - last) * level(t).exp();
+            last = t;
+            worked
+        }
+    }
+
     /// A random walk that moves by about `hourly` in an hour, and is drawn back within `memory`.
     pub fn walk(&mut self, hourly: f64, memory: f64) -> impl FnMut(f64) -> f64 + use<> {
         let (mut dice, mut level, mut last) = (self.fork(), 0.0, 0.0);
@@ -116,6 +126,8 @@ pub fn ramp(t: f64, length: f64) -> f64 {
 /// One synthetic process.
 pub struct Case {
     pub curve: Curve,
+    /// Its CPU time, where that is known.
+    pub cpu: Option<Curve>,
     pub unit: Unit,
     pub interval: f64,
     /// The share of the time that is lost to outages of ten minutes or so.
@@ -131,6 +143,7 @@ impl Case {
     pub fn bare(dice: &mut Dice, unit: Unit, curve: impl FnMut(f64) -> f64 + 'static) -> Self {
         Self {
             curve: Box::new(curve),
+            cpu: None,
             unit,
             interval: dice.pick(&[10.0, 15.0, 30.0]),
             outages: 0.0,
@@ -143,6 +156,17 @@ impl Case {
     pub fn new(dice: &mut Dice, mut curve: impl FnMut(f64) -> f64 + 'static) -> Self {
         let mut pool = dice.warm_pool();
         Self::bare(dice, Unit::Objects, move |t| pool(t) + curve(t))
+    }
+
+    /// Twelve healthy hours of objects that follow the work done, under a load that wanders.
+    /// The work is in seconds at the usual load.
+    pub fn by_work(dice: &mut Dice, mut curve: impl FnMut(f64) -> f64 + 'static) -> Self {
+        let (seed, idle) = (dice.0.u64(..), dice.between(0.0, 0.5));
+        let [mut work, mut busy] = [(); 2].map(|()| Dice::new(seed).wandering_work());
+        Self {
+            cpu: Some(Box::new(move |t| busy(t) + idle * t)),
+            ..Self::bare(dice, Unit::Objects, move |t| curve(work(t)))
+        }
     }
 
     pub fn leaks(self, onset: f64, within: f64) -> Self {

@@ -1,0 +1,390 @@
+//! Sets the reports of two runs side by side, per unit of work.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use crate::analysis::caller::{self, Activity};
+use crate::analysis::verdict::LEAST_LOAD;
+use crate::analysis::verdict::gate::{LEAST_GAIN, WARM_UP};
+use crate::catalog::{Resource, Runtime};
+use crate::model::{Check, Outcome, Process, ResourceUse, Run, State, Unit};
+
+/// The new run must do this share of the old one's work.
+const ENOUGH: f64 = 0.2;
+/// Fewer acquires than this are no measure of work.
+const FEWEST_CALLS: f64 = 20.0;
+/// A call site with less of the growth than this is left out.
+const LEAST_SHARE: f64 = 0.05;
+/// How the first note of a run's report begins. Release 0.1 gives its result only there.
+pub const RESULT_NOTE: &str = "The result of `hipleak run`: ";
+
+/// Gravest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    NewlyLeaking,
+    StillLeaking,
+    NotComparable,
+    Fixed,
+    NoLeak,
+}
+
+impl Change {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NewlyLeaking => "newly leaking",
+            Self::StillLeaking => "still leaking",
+            Self::NotComparable => "not comparable",
+            Self::Fixed => "fixed",
+            Self::NoLeak => "no leak",
+        }
+    }
+}
+
+/// What growth is divided by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WorkUnit {
+    ThousandAcquires,
+    CpuSecond,
+    Second,
+}
+
+/// How much each run did.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Work {
+    pub unit: WorkUnit,
+    pub old: f64,
+    pub new: f64,
+}
+
+impl Work {
+    fn is_enough(self) -> bool {
+        self.new >= ENOUGH * self.old
+    }
+}
+
+/// One resource, or one of its call sites. Growth is per unit of work, and `None` is unknown.
+#[derive(Debug, Serialize)]
+pub struct Row {
+    pub name: String,
+    pub change: Change,
+    pub old: Option<Amount>,
+    pub new: Option<Amount>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sites: Vec<Row>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Amount {
+    pub growth: f64,
+    pub unit: Unit,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Comparison {
+    pub outcome: Outcome,
+    pub reason: String,
+    pub work: Work,
+    /// Gravest first.
+    pub resources: Vec<Row>,
+}
+
+/// One report.
+pub struct Side<'a> {
+    pub process: &'a Process,
+    pub run: Run,
+}
+
+impl<'a> Side<'a> {
+    pub fn of(process: &'a Process) -> Self {
+        let run = process.run.as_deref().cloned();
+        Self {
+            process,
+            run: run.unwrap_or_else(|| reconstruct(process)),
+        }
+    }
+
+    fn check(&self, name: &str) -> Option<&Check> {
+        self.run.checks.iter().find(|check| check.name == name)
+    }
+
+    fn state(&self, name: &str) -> State {
+        self.check(name).map_or(State::Stable, |check| check.state)
+    }
+
+    /// Whether a leak of this would have had a check.
+    fn covers(&self, name: &str) -> bool {
+        let is_counted = |resource: Resource| {
+            let Process { runtimes, .. } = self.process;
+            runtimes
+                .iter()
+                .any(|info| info.runtime == resource.runtime())
+                && (self.process.counted.is_empty()
+                    || self.process.counted.contains(&resource.runtime()))
+        };
+        self.check(name).is_some() || resource(name).is_some_and(is_counted)
+    }
+
+    fn acquires(&self, counts: impl Fn(&str) -> bool) -> f64 {
+        let checks = self.run.checks.iter().filter(|check| counts(&check.name));
+        checks.map(|check| check.acquired_per_second).sum::<f64>() * self.run.seconds
+    }
+
+    /// The growth of `share` of a resource, per unit of `work`.
+    fn amount(&self, name: &str, work: f64, share: f64) -> Option<Amount> {
+        let (rate, unit) = match self.check(name) {
+            Some(check) => (check.growth_per_second, check.unit),
+            None => self.covers(name).then_some((0.0, Unit::Objects))?,
+        };
+        let growth = share * rate * self.run.seconds / work;
+        growth.is_finite().then_some(Amount { growth, unit })
+    }
+
+    /// The path and the share of the growth of each call site, by a name that outlasts a rebuild.
+    fn sites(&self, name: &str) -> BTreeMap<String, (String, f64)> {
+        let by_bytes = self
+            .check(name)
+            .is_some_and(|check| check.unit == Unit::Bytes);
+        let resources = self.process.resources.iter();
+        let growing =
+            resources.filter(|used| used.resource.name() == name && used.state != State::Stable);
+        let mut sites = BTreeMap::new();
+        for site in growing.flat_map(|used| &used.sites) {
+            if caller::activity(site, self.process) != Activity::StartupPool {
+                let entry = sites.entry(caller::signature(site));
+                entry.or_insert_with(|| (caller::path(site), 0.0)).1 +=
+                    caller::share(site, by_bytes);
+            }
+        }
+        let all: f64 = sites.values().map(|(_, share)| share).sum();
+        for (_, share) in sites.values_mut() {
+            *share /= all;
+        }
+        sites
+    }
+}
+
+fn resource(name: &str) -> Option<Resource> {
+    Resource::ALL
+        .iter()
+        .copied()
+        .find(|resource| resource.name() == name)
+}
+
+/// What can be told of the run from a report of release 0.1, or of the daemon.
+fn reconstruct(process: &Process) -> Run {
+    let histories = process
+        .resources
+        .iter()
+        .filter_map(|used| used.history.first());
+    let start = histories.fold(process.observed_at, |start, first| start.min(first.0));
+    let seconds = process.observed_at - start;
+    let check = |used: &ResourceUse| {
+        let bytes = used
+            .bytes_growth_per_second
+            .filter(|_| used.growth_per_second <= 0.0);
+        // What the start made is no work.
+        let warm = used
+            .history
+            .iter()
+            .rfind(|point| point.0 <= start + WARM_UP * seconds);
+        let acquired = used.acquired as f64 - warm.map_or(0.0, |point| point.1);
+        Check {
+            name: used.resource.name().to_owned(),
+            state: used.state,
+            reason: used.reason.clone(),
+            unit: if bytes > Some(0.0) {
+                Unit::Bytes
+            } else {
+                Unit::Objects
+            },
+            growth_per_second: bytes.unwrap_or(used.growth_per_second),
+            smallest_leak_per_second: LEAST_GAIN / seconds,
+            acquired_per_second: acquired.max(0.0) / seconds.max(1.0),
+            seconds_needed: None,
+        }
+    };
+    let reason = process
+        .notes
+        .iter()
+        .find_map(|note| note.strip_prefix(RESULT_NOTE));
+    let outcome = match reason.and_then(|reason| reason.split(':').next()) {
+        Some("clean") => Outcome::Clean,
+        Some("leak") => Outcome::Leak,
+        Some("inconclusive") => Outcome::Inconclusive,
+        Some(_) => Outcome::Failed,
+        None if process.resources.is_empty() => Outcome::Inconclusive,
+        None => Outcome::Clean,
+    };
+    let calls = process
+        .resources
+        .iter()
+        .map(|used| used.acquired.saturating_add(used.released));
+    Run {
+        outcome,
+        reason: reason
+            .unwrap_or("no call to a GPU runtime was seen")
+            .to_owned(),
+        seconds,
+        calls: calls.fold(0, u64::saturating_add),
+        checks: process.resources.iter().map(check).collect(),
+        ..Run::default()
+    }
+}
+
+/// The program's own calls are the best measure, since a runtime's change with its release. A fix
+/// may do away with the calls that leaked, so other measures can stand in for those.
+fn work(old: &Side, new: &Side) -> Work {
+    let by_calls = |counts: &dyn Fn(&str) -> bool| {
+        let (old, new) = (old.acquires(counts), new.acquires(counts));
+        (old >= FEWEST_CALLS).then_some(Work {
+            unit: WorkUnit::ThousandAcquires,
+            old: old / 1000.0,
+            new: new / 1000.0,
+        })
+    };
+    let by_time = |unit, (old_load, new_load): (f64, f64)| Work {
+        unit,
+        old: old_load * old.run.seconds,
+        new: new_load * new.run.seconds,
+    };
+    let is_own = |name: &str| resource(name).is_some_and(|found| found.runtime() != Runtime::Hsa);
+    let is_level = |name: &str| old.state(name).max(new.state(name)) == State::Stable;
+    let loads = old
+        .run
+        .load
+        .filter(|&load| load >= LEAST_LOAD)
+        .zip(new.run.load);
+    let others = [
+        by_calls(&is_own),
+        loads.map(|loads| by_time(WorkUnit::CpuSecond, loads)),
+        by_calls(&|_| true),
+    ];
+    let others = others.into_iter().flatten();
+    by_calls(&|name| is_own(name) && is_level(name))
+        .or_else(|| others.min_by_key(|work| !work.is_enough()))
+        .unwrap_or(by_time(WorkUnit::Second, (1.0, 1.0)))
+}
+
+pub fn compare(old: &Side, new: &Side) -> Comparison {
+    let work = work(old, new);
+    let doubt = match new.run.outcome {
+        Outcome::Inconclusive | Outcome::Failed => {
+            let reason = new.run.reason.trim_start_matches("inconclusive: ");
+            Some(format!("in the new run, {reason}"))
+        }
+        _ if !work.is_enough() => Some(format!(
+            "the new run did too little, {:.0}% of the old one's work; give it the same load",
+            (100.0 * work.new / work.old).floor()
+        )),
+        _ => None,
+    };
+    let checks = old.run.checks.iter().chain(&new.run.checks);
+    let names: BTreeSet<&str> = checks.map(|check| &*check.name).collect();
+    let row = |name| row(name, old, new, work, doubt.is_none());
+    let mut resources: Vec<Row> = names.into_iter().map(row).collect();
+    resources.sort_by_key(|row| row.change);
+
+    let list = |change: Change| {
+        let rows = resources.iter().filter(|row| row.change == change);
+        let names: Vec<_> = rows.map(|row| &*row.name).collect();
+        (!names.is_empty()).then(|| format!("{}: {}", change.name(), names.join(", ")))
+    };
+    let [leaks @ .., unsure, fixed] = [
+        Change::NewlyLeaking,
+        Change::StillLeaking,
+        Change::NotComparable,
+        Change::Fixed,
+    ]
+    .map(list);
+    let found: Vec<_> = leaks.iter().chain([&fixed]).flatten().cloned().collect();
+    let found = found.join("; ");
+    let (outcome, reason) = match (doubt, unsure) {
+        _ if leaks.iter().any(Option::is_some) => (Outcome::Leak, found),
+        (Some(doubt), _) if new.run.outcome == Outcome::Failed => {
+            (Outcome::Failed, format!("not comparable: {doubt}"))
+        }
+        (Some(doubt), _) => (Outcome::Inconclusive, format!("not comparable: {doubt}")),
+        (_, Some(unsure)) => (
+            Outcome::Inconclusive,
+            format!("{unsure}; the new run did not judge it, or too briefly to show the old leak"),
+        ),
+        _ if fixed.is_some() => (Outcome::Clean, found),
+        _ => (Outcome::Clean, "clean: neither run shows a leak".to_owned()),
+    };
+    Comparison {
+        outcome,
+        reason,
+        work,
+        resources,
+    }
+}
+
+fn row(name: &str, old: &Side, new: &Side, work: Work, is_sound: bool) -> Row {
+    let amounts = |old_share, new_share| {
+        (
+            old.amount(name, work.old, old_share),
+            new.amount(name, work.new, new_share),
+        )
+    };
+    let (before, after) = amounts(1.0, 1.0);
+    // At the new run's pace, the old leak must have been large enough to show.
+    let would_show = before.zip(new.check(name)).is_none_or(|(before, check)| {
+        before.unit != check.unit
+            || before.growth * work.new >= check.smallest_leak_per_second * new.run.seconds
+    });
+    let change = |was: State, is: State, is_seen: bool| match (was, is) {
+        (State::Stable, State::Leaking) => Change::NewlyLeaking,
+        (_, State::Leaking) => Change::StillLeaking,
+        (State::Leaking, State::Stable) if is_sound && is_seen && would_show => Change::Fixed,
+        (State::Leaking, _) | (_, State::Growing) => Change::NotComparable,
+        _ if is_sound => Change::NoLeak,
+        _ => Change::NotComparable,
+    };
+    let (was, is) = (old.state(name), new.state(name));
+    let (old_sites, new_sites) = (old.sites(name), new.sites(name));
+    // A run that grew without stacks says nothing of where.
+    let lacks_stacks = |state, sites: &BTreeMap<_, _>| state != State::Stable && sites.is_empty();
+    let site = |key: &String| {
+        let (before, after) = (old_sites.get(key), new_sites.get(key));
+        let [old_share, new_share] = [before, after].map(|site| site.map_or(0.0, |site| site.1));
+        let old_state = if before.is_some() || lacks_stacks(was, &old_sites) {
+            was
+        } else {
+            State::Stable
+        };
+        let new_state = if after.is_some() { is } else { State::Stable };
+        let is_seen = new.covers(name) && !lacks_stacks(is, &new_sites);
+        let (old, new) = amounts(old_share, new_share);
+        (old_share.max(new_share) >= LEAST_SHARE).then_some(Row {
+            name: after.or(before)?.0.clone(),
+            change: change(old_state, new_state, is_seen),
+            old: old.filter(|_| !lacks_stacks(was, &old_sites)),
+            new: new.filter(|_| is_seen),
+            sites: Vec::new(),
+        })
+    };
+    let keys: BTreeSet<_> = old_sites.keys().chain(new_sites.keys()).collect();
+    let mut sites: Vec<Row> = keys.into_iter().filter_map(site).collect();
+    let weight = |row: &Row| {
+        [row.old, row.new]
+            .iter()
+            .flatten()
+            .map(|a| a.growth)
+            .sum::<f64>()
+    };
+    sites.sort_by(|a, b| {
+        a.change
+            .cmp(&b.change)
+            .then(weight(b).total_cmp(&weight(a)))
+    });
+    Row {
+        name: name.to_owned(),
+        change: change(was, is, new.covers(name)),
+        old: before,
+        new: after,
+        sites,
+    }
+}
