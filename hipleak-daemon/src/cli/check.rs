@@ -125,7 +125,8 @@ fn finding(process: &Process) -> Option<String> {
     let what =
         words::exhaustion(process).unwrap_or_else(|| format!("leaks {}", words::subject(process)));
     let (name, pid) = (workload_name(&process.comm, &process.workload), process.pid);
-    (severity >= Severity::Leaking)
+    process
+        .is_grave()
         .then(|| format!("{}: {name}, pid {pid}, {what}", severity.name()))
 }
 

@@ -240,7 +240,8 @@ fn footnotes(snapshot: &Snapshot, hidden: usize, idle: Option<String>) -> Vec<La
         .processes
         .iter()
         .find(|p| Severity::of(p) > Severity::Stable);
-    let pid = worst.map_or_else(|| "PID".to_owned(), |process| process.pid.to_string());
+    let pid = (worst.map(|process| process.pid)).or(ended.first().map(|end| end.pid));
+    let pid = pid.map_or_else(|| "PID".to_owned(), |pid| pid.to_string());
     if hidden > 0 || worst.is_some() || !ended.is_empty() {
         let rest = match hidden {
             0 => String::new(),

@@ -52,7 +52,7 @@ pub(crate) fn entries(
         let is_current =
             entry.live || !entry.superseded && newest - entry.process.observed_at < RECENT_SECONDS;
         Reverse((
-            is_current && severity >= Severity::Leaking,
+            is_current && entry.process.is_grave(),
             entry.live,
             is_current.then_some(severity),
         ))

@@ -29,7 +29,7 @@ impl Render for Block<'_> {
                         td.number[is_figure] data-heading=[headings.get(column).filter(|_| is_figure)] { (cell) }
                     } } } }
                 } },
-                Block::Verbatim(lines) => pre { @for line in lines { (text::printable(line)) "\n" } },
+                Block::Verbatim(lines) => pre { @for line in lines { span { (text::printable(line)) "\n" } } },
                 Block::FlameGraph(profile) => (flame::graph(*profile)),
                 Block::Plot { subject, history, unit, state } => {
                     (plot::chart(subject, history, *unit, *state).unwrap_or_default())
