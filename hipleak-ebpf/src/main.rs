@@ -13,12 +13,13 @@ mod atomic;
 mod call;
 mod count;
 mod maps;
+mod page;
 mod process;
 mod sample;
 mod stack;
 
-use aya_ebpf::macros::{raw_tracepoint, uprobe, uretprobe};
-use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
+use aya_ebpf::macros::{perf_event, raw_tracepoint, uprobe, uretprobe};
+use aya_ebpf::programs::{PerfEventContext, ProbeContext, RawTracePointContext, RetProbeContext};
 
 /// Runs when a probed function is entered.
 #[uprobe]
@@ -52,6 +53,21 @@ pub fn process_exec(context: RawTracePointContext) -> u32 {
 #[raw_tracepoint(tracepoint = "mark_victim")]
 pub fn oom_kill(context: RawTracePointContext) -> u32 {
     process::oom_killed(context.arg(0));
+    0
+}
+
+/// Runs on each page fault of a process whose pages are sampled.
+#[perf_event]
+pub fn page_fault(context: PerfEventContext) -> u32 {
+    // SAFETY: the kernel hands a perf event's program this context.
+    page::faulted(unsafe { (*context.ctx).addr });
+    0
+}
+
+/// Runs when any process makes a mapping, while one has its pages sampled.
+#[raw_tracepoint(tracepoint = "vm_unmapped_area")]
+pub fn new_mapping(context: RawTracePointContext) -> u32 {
+    page::mapped(context.arg(0), context.arg(1));
     0
 }
 

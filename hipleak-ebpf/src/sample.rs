@@ -159,3 +159,26 @@ fn waiting() -> u64 {
 fn ring_size() -> u64 {
     config(|c| &c.ring_size).into()
 }
+
+/// Sends an event that no counter answers for.
+#[inline(always)]
+pub fn report<T>(event: &T) -> Option<()> {
+    send(event, waiting())
+}
+
+/// Sends a sample of the thread outside any probed call, if there is room for its stack.
+#[inline(always)]
+pub fn report_with_stack(sample: Sample, rule: u32, ip: u64, sp: u64, bp: u64) -> Option<()> {
+    let waiting = waiting();
+    if waiting + size_of::<StackSample>() as u64 > ring_size() / 2 {
+        tally(Tally::StackSkipped);
+        return None;
+    }
+    let mut entry = EVENTS.reserve_untyped::<StackSample>(0)?;
+    // SAFETY: the entry is ours until it is submitted, and any bytes are a valid `StackSample`.
+    let event = unsafe { entry.assume_init_mut() };
+    (event.sample, event.rule, event.outer) = (sample, rule, crate::maps::zeroed());
+    stack::capture(ip, sp, bp, &mut event.stack);
+    entry.submit(wakeup(waiting, size_of::<StackSample>()));
+    Some(())
+}

@@ -5,6 +5,7 @@
 pub mod attach;
 pub mod evidence;
 mod jobs;
+mod pages;
 mod sample;
 mod sampler;
 mod selection;
@@ -22,10 +23,11 @@ pub use selection::{Filter, Selection};
 
 use self::attach::Discovery;
 use self::jobs::Jobs;
+use self::pages::PageSampler;
 use self::sampler::Sampler;
 use self::work_queue::{Settings, WorkQueue};
 use crate::analysis::tracker::{Checkpoint, Round, Tracker};
-use crate::collect::bpf::{self, Attacher, Probes, Tables};
+use crate::collect::bpf::{self, Attacher, PageProbes, Probes, Tables};
 use crate::collect::discovery;
 use crate::collect::procfs::{Host, KernelLog};
 use crate::model::Sensitivity;
@@ -120,6 +122,16 @@ impl Agent {
         Ok(agent)
     }
 
+    /// Lets the tracker have the pages of growing processes sampled.
+    pub(crate) fn allow_page_sampling(&mut self) -> Result<()> {
+        let (probes, budget) = (
+            PageProbes::new(Arc::clone(&self.attacher))?,
+            self.options.overhead_budget,
+        );
+        self.sampler.pages = Some(PageSampler::new(self.host.clone(), probes, budget));
+        Ok(())
+    }
+
     /// The part of an earlier run's checkpoint that still holds.
     pub(crate) fn of_the_living(&self, mut checkpoint: Checkpoint) -> Checkpoint {
         let same_boot = self.host.boot_id().is_ok_and(|id| id == checkpoint.boot_id);
@@ -160,6 +172,10 @@ impl Agent {
         let sample = self.gather();
         self.observe(Observation::Sample(sample.into()));
         self.take_answers();
+        self.sampler
+            .pages
+            .iter_mut()
+            .for_each(PageSampler::stop_unwanted);
         self.sweep();
         if let Some(recorder) = &mut self.recorder {
             recorder.flush();
@@ -183,6 +199,11 @@ impl Agent {
                 Command::ReadUsage(id) => self.jobs.read_usage(id),
                 Command::ScanSignals(id) => self.jobs.scan_signals(id, Arc::clone(&self.tables)),
                 Command::FindLibraries(id) => self.discovery.survey(id.pid),
+                Command::SamplePages(id) => {
+                    if let Some(found) = self.sampler.sample_pages(id) {
+                        self.observe(Observation::Pages(id, found));
+                    }
+                }
                 Command::Summarize(id, serial, resource, counters) => {
                     let summary = self.sampler.review(serial, resource, counters);
                     self.observe(Observation::Sites(id, resource, summary));

@@ -125,7 +125,7 @@ impl Agent {
             kernel_log_readable: self.kernel_log.is_some(),
             collectors: (self.jobs.health().into_iter())
                 .chain([self.sweeper.health(), self.discovery.health()])
-                .chain([self.sampler.health()])
+                .chain(self.sampler.health())
                 .chain(self.recorder.iter().map(Recorder::health))
                 .collect(),
             ..Daemon::default()

@@ -5,8 +5,10 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use hipleak_common::{MMAP_RULE, PAGE_FAULT_RULE};
 use rustix::time::{ClockId, clock_gettime};
 
+use super::pages::PageSampler;
 use super::work_queue::{Settings, WorkQueue};
 use crate::analysis::ledger::{Counters, Ledger, Summary, Ticket};
 use crate::catalog::{self, Resource};
@@ -14,6 +16,7 @@ use crate::collect::bpf::{Capture, Event, Events};
 use crate::collect::procfs::Host;
 use crate::collect::python::Resolver;
 use crate::collect::unwind::{ProcessKey, Unwinder};
+use crate::model::observation::{Pages, ProcessId};
 use crate::model::{Collector, Frame};
 
 const QUEUE: Settings = Settings {
@@ -29,6 +32,8 @@ const MOST_WAITING: usize = 2 * QUEUE.backlog;
 type Call = (u32, Capture);
 
 pub struct Sampler {
+    /// `None` where it is switched off.
+    pub pages: Option<PageSampler>,
     events: Events,
     ledger: Ledger<Call>,
     queue: WorkQueue,
@@ -62,6 +67,7 @@ struct Answer {
 impl Sampler {
     pub fn new(events: Events, host: Host) -> Self {
         Self {
+            pages: None,
             events,
             ledger: Ledger::new(fastrand::Rng::new()),
             queue: WorkQueue::new(QUEUE),
@@ -93,6 +99,9 @@ impl Sampler {
             }
             self.ledger.unwound(answer.ticket, answer.frames);
         }
+        if let Some(pages) = &mut self.pages {
+            pages.step(&mut self.ledger);
+        }
         let now = monotonic_seconds();
         while let Some((ticket, call)) = self.ledger.next_survivor(now) {
             let shared = Arc::clone(&self.shared);
@@ -118,8 +127,22 @@ impl Sampler {
             .review(serial, resource, counters, monotonic_seconds())
     }
 
+    pub fn sample_pages(&mut self, id: ProcessId) -> Option<Pages> {
+        Some(
+            self.pages
+                .as_mut()?
+                .sample(id, &self.ledger, monotonic_seconds()),
+        )
+    }
+
     /// Forgets the processes that are not `wanted`, and takes no more samples of the `ignored`.
     pub fn retain(&mut self, wanted: impl Fn(u32) -> bool, ignored: HashSet<u32>) {
+        let pages = self.pages.as_ref();
+        let wanted = |serial| {
+            pages
+                .and_then(|pages| pages.wants(serial))
+                .unwrap_or_else(|| wanted(serial))
+        };
         self.no_python_frames.retain(|&serial, _| wanted(serial));
         self.ledger.retain(wanted);
         self.ignored = ignored;
@@ -134,8 +157,11 @@ impl Sampler {
         self.no_python_frames.get(&serial)?.clone()
     }
 
-    pub fn health(&self) -> (String, Collector) {
-        self.queue.health()
+    pub fn health(&self) -> impl Iterator<Item = (String, Collector)> {
+        self.pages
+            .iter()
+            .map(PageSampler::health)
+            .chain([self.queue.health()])
     }
 
     pub fn dropped_stacks(&self) -> u64 {
@@ -168,10 +194,14 @@ impl Namer {
             Ok(frames) => (frames, None),
             Err(reason) => (Vec::new(), Some(reason)),
         };
-        let entry = catalog::numbered().find(|(number, _)| number == rule);
-        let frames = entry.and_then(|(_, entry)| {
-            let runtime = Some(entry.resource().runtime());
-            (self.native).name_within(process, entry.symbol, runtime, &stacks.native, python)
+        let callee = match *rule {
+            PAGE_FAULT_RULE => Some(("page fault", None)),
+            MMAP_RULE => Some(("mmap", None)),
+            _ => (catalog::numbered().find(|(number, _)| number == rule))
+                .map(|(_, entry)| (entry.symbol, Some(entry.resource().runtime()))),
+        };
+        let frames = callee.and_then(|(callee, runtime)| {
+            (self.native).name_within(process, callee, runtime, &stacks.native, python)
         });
         Answer {
             ticket,

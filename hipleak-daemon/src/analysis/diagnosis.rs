@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::caller::{self, Activity};
 use crate::catalog::{Resource, Runtime};
 use crate::model::observation::Quantity;
-use crate::model::{Diagnosis, Frame, Layer, Point, Process, ResourceUse, State};
+use crate::model::{Diagnosis, Frame, Layer, Limit, Point, Process, ResourceUse, State};
 
 /// Healthy caches of kernels, graphs and buffers gain less than this once they are warm.
 const MANY_OBJECTS: f64 = 250.0;
@@ -156,8 +156,18 @@ fn beyond_the_calls(process: &Process) -> Option<(Layer, String)> {
         .resources
         .iter()
         .all(|used| used.state == State::Stable);
+    let site = caller::of_memory(process).filter(|_| grows(Quantity::Memory));
+    if let Some(entry) = site.and_then(caller::runtime_behind).filter(|_| is_level) {
+        let reason = format!(
+            "Every counted call balances, yet the runtime's own memory grows under `{entry}`."
+        );
+        return Some((Layer::Runtime, reason));
+    }
+    // Memory comes in mappings, so those are no finding of their own until they run short.
+    let explains_mappings = site.is_some() && !near.contains(&Limit::Mappings);
     let found: Vec<_> = below
         .into_iter()
+        .filter(|&(quantity, _)| quantity != Quantity::Mappings || !explains_mappings)
         .filter(|&(quantity, _)| grows(quantity))
         .map(|(_, words)| words)
         .collect();

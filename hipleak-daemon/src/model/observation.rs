@@ -31,6 +31,7 @@ pub enum Observation {
     /// The finding, or why the scan cannot be trusted.
     Scan(ProcessId, Result<Scan, String>),
     Sites(ProcessId, Resource, Option<Summary>),
+    Pages(ProcessId, Pages),
     #[serde(skip)]
     Scrape(ProcessId, Scrape),
 }
@@ -43,6 +44,8 @@ pub enum Command {
     ScanSignals(ProcessId),
     /// Sum up the ledger's samples under this serial.
     Summarize(ProcessId, u32, Resource, Counters),
+    /// Sample its new pages until the next sample, and sum up what has been found.
+    SamplePages(ProcessId),
     /// The process calls a runtime but is not known to map one. A later sample has the answer.
     FindLibraries(ProcessId),
 }
@@ -272,6 +275,21 @@ pub struct Headroom {
     pub pool: Option<u64>,
     /// In bytes, or as a count.
     pub left: u64,
+}
+
+/// What sampling a process's new pages has found since it began.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pages {
+    /// Their shares are of `kept_bytes`.
+    pub sites: Vec<super::Site>,
+    /// What the samples stand for that are still resident, and those that have outlived a request.
+    pub resident_bytes: f64,
+    pub kept_bytes: f64,
+    /// What it has cost the process.
+    pub cost_seconds: f64,
+    /// Why it has stopped.
+    pub failure: Option<String>,
 }
 
 /// What a scan of the signal pool found.

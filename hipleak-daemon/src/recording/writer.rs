@@ -75,7 +75,8 @@ struct Written {
     /// The tracker's number for the program that has them.
     number: u64,
     machine: Option<Machine>,
-    sites_at: HashMap<Resource, f64>,
+    /// `None` is the process's own memory.
+    sites_at: HashMap<Option<Resource>, f64>,
 }
 
 struct Output {
@@ -130,7 +131,12 @@ impl Recorder {
                 .get(&id.pid)
                 .filter(|known| known.id == id)
         };
-        if let Observation::Sites(id, resource, _) = *observation {
+        let sites = match *observation {
+            Observation::Sites(id, resource, _) => Some((id, Some(resource))),
+            Observation::Pages(id, _) => Some((id, None)),
+            _ => None,
+        };
+        if let Some((id, resource)) = sites {
             let sites_at = &mut self.written.entry(id).or_default().sites_at;
             let is_due = sites_at
                 .get(&resource)

@@ -17,6 +17,7 @@ mod gate;
 mod harm;
 mod leaks;
 mod lifecycle;
+mod pages;
 mod python;
 mod selection;
 mod startup;

@@ -5,6 +5,7 @@ mod crowds;
 mod endurance;
 mod figures;
 mod llama;
+mod pages;
 mod signals;
 mod stop;
 mod tracers;
@@ -48,6 +49,8 @@ enum Part {
     Idle,
     /// Scrapes with many traced processes
     Scrape,
+    /// What sampling its pages costs a process
+    Pages,
     /// The time to stop
     Stop,
     /// Processes and containers that come and go
@@ -98,6 +101,7 @@ fn measure(args: &Args, tracers: &Tracers) -> Result<()> {
             Part::Flood => signals::flood(tracers),
             Part::Idle => crowds::idle(tracers, scales),
             Part::Scrape => crowds::scrape(tracers, scales),
+            Part::Pages => pages::compare(tracers)?,
             Part::Stop => stop::compare(tracers, scales),
             Part::Soak => endurance::soak(tracers),
             Part::Kills => endurance::kills(tracers),

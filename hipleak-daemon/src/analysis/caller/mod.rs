@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 
 use self::path::Outline;
 pub(crate) use self::path::{path, signature};
-pub(crate) use self::role::{Role, is_python, roles};
+pub(crate) use self::role::{Role, is_plumbing, is_python, roles};
 use crate::catalog::{Resource, Runtime};
 use crate::model::{Caller, Frame, Layer, Process, ResourceUse, Site, State};
 
@@ -18,6 +18,7 @@ const IDLE_DISCOUNT: f64 = 0.1;
 /// Any process brings a few pages in and keeps them, so a leak must stand out from those.
 const FEWEST_PAGES: u32 = 4;
 const SMALLEST_PART_OF_MEMORY: f64 = 0.2;
+const NEARLY_ALL: f64 = 0.8;
 
 /// When a site last made something that is still held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,9 +91,27 @@ pub(crate) fn of(process: &Process) -> Option<Caller> {
 }
 
 /// The site that the growth of a process's own memory can be put down to.
-fn of_memory(process: &Process) -> Option<&Site> {
+pub(crate) fn of_memory(process: &Process) -> Option<&Site> {
     let site = leading(&process.footprint.memory.as_ref()?.sites, true, process)?;
     (site.samples >= FEWEST_PAGES && share(site, true) >= SMALLEST_PART_OF_MEMORY).then_some(site)
+}
+
+/// The entry point under which a runtime made nearly all the pages that stay, if one did.
+///
+/// A copy is no such call: it is the first to touch the program's own buffer.
+pub(crate) fn runtime_behind(site: &Site) -> Option<&str> {
+    let entry = Outline::of(&site.frames).runtime?.function.as_deref()?;
+    let copies = [
+        "emcpy",
+        "emset",
+        "Read",
+        "copy",
+        "Copy",
+        "Synchronize",
+        "Finish",
+        "Wait",
+    ];
+    (site.share >= NEARLY_ALL && !copies.iter().any(|part| entry.contains(part))).then_some(entry)
 }
 
 fn leading<'a>(sites: &'a [Site], by_bytes: bool, process: &Process) -> Option<&'a Site> {

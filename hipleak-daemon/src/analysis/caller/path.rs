@@ -12,7 +12,7 @@ pub(super) struct Outline<'a> {
     /// The call that made the object.
     acquire: Option<&'a Frame>,
     /// The entry point of the runtime that made that call, where it has a name.
-    runtime: Option<&'a Frame>,
+    pub runtime: Option<&'a Frame>,
     /// What lies between the runtime and the program.
     framework: Vec<&'a Frame>,
     /// The frames of the program and its packages.

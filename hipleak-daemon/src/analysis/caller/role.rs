@@ -31,6 +31,7 @@ const MODULES: &[(Role, &[&str])] = &[
         "[", "libc.", "libc-", "libm.", "libpthread", "libdl.", "ld-linux", "ld-musl", "libgcc_s",
         "libstdc++", "libc++", "libgomp", "libomp", "libiomp", "libtbb", "libjemalloc",
         "libtcmalloc", "libmimalloc", "libffi", "_ctypes.", "_cffi_backend.", "_asyncio.", "libc10",
+        "mmap.",
     ]),
     (Role::Framework, &[
         "libtorch", "libtriton", "libtensorflow", "libonnxruntime", "libjax", "xla_", "pjrt_",
@@ -134,6 +135,14 @@ pub fn is_python(frame: &Frame) -> bool {
     frame.module == Frame::PYTHON
 }
 
+/// Whether nothing in a native module is ever named as a caller.
+pub fn is_plumbing(module: &str) -> bool {
+    matches!(
+        find(MODULES, module),
+        Some(Role::Interpreter | Role::Plumbing)
+    ) || module == "python"
+}
+
 pub fn is_caching_allocator(frame: &Frame) -> bool {
     let mut names = frame.function.iter().chain([&frame.module]);
     !is_python(frame) && names.any(|name| CACHING_ALLOCATORS.iter().any(|part| name.contains(part)))
@@ -154,10 +163,6 @@ pub fn in_package(file: &str) -> Option<&str> {
 }
 
 fn of_native(frame: &Frame) -> Role {
-    let find = |table: &[(Role, &[&str])], name: &str| {
-        let row = table.iter().find(|(_, starts)| begins(name, starts));
-        row.map(|&(role, _)| role)
-    };
     let function = frame.function.as_deref().unwrap_or_default();
     // The CUDA runtime is often linked statically.
     let is_cuda =
@@ -180,6 +185,11 @@ fn of_native(frame: &Frame) -> Role {
         None if is_extension => by_function.unwrap_or(Role::Framework),
         None => by_function.unwrap_or(Role::Program),
     }
+}
+
+fn find(table: &[(Role, &[&str])], name: &str) -> Option<Role> {
+    let row = table.iter().find(|(_, starts)| begins(name, starts));
+    row.map(|&(role, _)| role)
 }
 
 fn of_python(frame: &Frame) -> Role {

@@ -221,3 +221,22 @@ fn memory_has_a_caller_only_where_one_site_stands_out() {
     );
     assert_eq!((caller(0.1, 50), caller(0.9, 2)), (None, None));
 }
+
+#[test]
+fn pages_are_the_runtimes_only_under_a_call_that_copies_nothing() {
+    let behind = |callers| {
+        runtime_behind(&site(&format!("fault@[kernel] @libc.so.6 {callers}"))).map(str::to_owned)
+    };
+    assert_eq!(
+        behind("@libamdhip64.so hipGraphLaunch@libamdhip64.so main@app").unwrap(),
+        "hipGraphLaunch"
+    );
+    assert_eq!(
+        behind("@libcuda.so.1 cudaMemcpyAsync@libcudart.so.13 main@app"),
+        None
+    );
+    assert_eq!(
+        (behind("@libpocl.so.2 @libc.so.6"), behind("main@app")),
+        (None, None)
+    );
+}

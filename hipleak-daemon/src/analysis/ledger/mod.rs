@@ -1,6 +1,7 @@
 //! Pairs sampled acquires with their releases, which gives the ages and call sites of the objects
 //! that survive. Pure and bounded; the counts themselves never depend on it.
 
+mod pages;
 mod reservoir;
 mod summary;
 #[cfg(test)]
@@ -9,9 +10,10 @@ mod tests;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use hipleak_common::{Object, Sample};
+use hipleak_common::{Object, PAGE_RESOURCE, Sample};
 pub use summary::Summary;
 
+pub(crate) use self::pages::{Page, Residence};
 use self::reservoir::{Entry, Origin, Reference, Reservoir};
 use crate::catalog::Resource;
 use crate::model::Frame;
@@ -77,6 +79,9 @@ impl<S> Ledger<S> {
         if sample.weight > 0 {
             return self.insert(sample, Reference { at, sp: 0, origin });
         }
+        if sample.object.resource == PAGE_RESOURCE {
+            return self.move_pages(sample);
+        }
         let sp = sample.size;
         match (self.entry(sample.object), origin) {
             (None, _) => {}
@@ -103,6 +108,7 @@ impl<S> Ledger<S> {
                 size: sample.size,
                 weight: sample.weight.into(),
                 references: vec![first],
+                frame: None,
             },
         );
     }

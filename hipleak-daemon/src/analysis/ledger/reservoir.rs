@@ -42,6 +42,8 @@ pub struct Entry<S> {
     pub weight: f64,
     /// Those that no release has matched, oldest first. Never empty.
     pub references: Vec<Reference<S>>,
+    /// For a page, the physical frame that it was found in.
+    pub frame: Option<u64>,
 }
 
 impl<S> Entry<S> {
@@ -62,7 +64,7 @@ impl<S> Entry<S> {
         }
     }
 
-    fn is_pending(&self) -> bool {
+    pub fn is_pending(&self) -> bool {
         matches!(self.origin(), Origin::Waiting(_) | Origin::Unwinding)
     }
 }

@@ -29,7 +29,6 @@ pub struct Summary {
 impl Summary {
     pub(super) fn of<S>(reservoir: &Reservoir<S>, resource: Resource, now: f64) -> Option<Self> {
         let objects = reservoir.objects();
-        let age = |entry: &Entry<S>| (now - seconds(entry.at)).max(0.0);
         let bounds = AGES.map(Some).into_iter().chain([None]);
         let mut ages: Vec<_> = bounds
             .map(|under_seconds| AgeBucket {
@@ -38,58 +37,19 @@ impl Summary {
             })
             .collect();
         for entry in reservoir.entries.values() {
-            ages[AGES.partition_point(|&bound| bound as f64 <= age(entry))].share +=
+            ages[AGES.partition_point(|&bound| bound as f64 <= age(entry, now))].share +=
                 entry.weight / objects;
         }
 
-        // Objects too young to have been unwound are in flight, and no evidence either way. Stacks
-        // that were dropped under load are as likely to be of one site as the others are.
-        let settled = || {
-            reservoir
-                .entries
-                .values()
-                .filter(|entry| matches!(entry.origin(), Origin::Known(_)))
+        let bytes = |entry: &Entry<S>| {
+            if resource.has_bytes() {
+                entry.bytes()
+            } else {
+                0.0
+            }
         };
-        let (all_objects, all_bytes) = settled().fold((0.0, 0.0), |sum, entry| {
-            (sum.0 + entry.weight, sum.1 + entry.bytes())
-        });
-        let mut by_stack: HashMap<*const [Frame], Site> = HashMap::new();
-        for entry in settled() {
-            let Origin::Known(frames) = entry.origin() else {
-                continue;
-            };
-            let site = Site {
-                share: entry.weight / all_objects,
-                bytes_share: (resource.has_bytes() && all_bytes > 0.0)
-                    .then(|| entry.bytes() / all_bytes),
-                samples: 1,
-                newest_age_seconds: age(entry),
-                frames: Arc::clone(frames),
-            };
-            by_stack
-                .entry(Arc::as_ptr(frames))
-                .and_modify(|known| merge(known, &site))
-                .or_insert(site);
-        }
-        // The largest of the stacks that make one site stands for them all.
-        let mut stacks: Vec<_> = by_stack.into_values().collect();
-        stacks.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
-        let mut by_identity: HashMap<Vec<&Frame>, Site> = HashMap::new();
-        for stack in &stacks {
-            by_identity
-                .entry(caller::identity(&stack.frames))
-                .and_modify(|known| merge(known, stack))
-                .or_insert_with(|| stack.clone());
-        }
-        let mut sites: Vec<_> = by_identity.into_values().collect();
-        // A few large buffers matter as much as many small ones, so both kinds make the cut.
-        sites.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
-        sites.truncate(MOST_SITES);
-        sites.sort_by(|a, b| {
-            b.share
-                .total_cmp(&a.share)
-                .then(a.newest_age_seconds.total_cmp(&b.newest_age_seconds))
-        });
+        let amounts = |entry: &Entry<S>| Some((entry.weight, bytes(entry)));
+        let sites = sites(reservoir.entries.values(), amounts, now);
         (objects > 0.0).then_some(Self {
             objects,
             has_gaps: reservoir.has_gaps,
@@ -104,6 +64,67 @@ impl Summary {
         self.ages.iter_mut().for_each(|bucket| bucket.share *= seen);
         self.sites.iter_mut().for_each(|site| site.share *= seen);
     }
+}
+
+/// The largest sites. `amounts` gives the objects and the bytes that an entry counts for, or `None`
+/// if it only shows that its site goes on adding.
+pub(super) fn sites<'a, S: 'a>(
+    entries: impl Iterator<Item = &'a Entry<S>> + Clone,
+    amounts: impl Fn(&Entry<S>) -> Option<(f64, f64)>,
+    now: f64,
+) -> Vec<Site> {
+    // Objects too young to have been unwound are in flight, and no evidence either way. Stacks
+    // that were dropped under load are as likely to be of one site as the others are.
+    let settled = entries.filter_map(|entry| match entry.origin() {
+        Origin::Known(frames) => Some((entry, frames)),
+        _ => None,
+    });
+    let (all_objects, all_bytes) = (settled.clone())
+        .filter_map(|(entry, _)| amounts(entry))
+        .fold((0.0, 0.0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
+    let mut by_stack: HashMap<*const [Frame], Site> = HashMap::new();
+    for (entry, frames) in settled {
+        let counted = amounts(entry);
+        let (objects, bytes) = counted.unwrap_or_default();
+        let site = Site {
+            share: objects / all_objects,
+            bytes_share: (all_bytes > 0.0).then(|| bytes / all_bytes),
+            samples: counted.is_some().into(),
+            newest_age_seconds: age(entry, now),
+            frames: Arc::clone(frames),
+        };
+        by_stack
+            .entry(Arc::as_ptr(frames))
+            .and_modify(|known| merge(known, &site))
+            .or_insert(site);
+    }
+    // The largest of the stacks that make one site stands for them all.
+    let mut stacks: Vec<_> = by_stack.into_values().collect();
+    stacks.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
+    let mut by_identity: HashMap<Vec<&Frame>, Site> = HashMap::new();
+    for stack in &stacks {
+        by_identity
+            .entry(caller::identity(&stack.frames))
+            .and_modify(|known| merge(known, stack))
+            .or_insert_with(|| stack.clone());
+    }
+    let mut sites: Vec<_> = by_identity
+        .into_values()
+        .filter(|site| site.samples > 0)
+        .collect();
+    // A few large buffers matter as much as many small ones, so both kinds make the cut.
+    sites.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
+    sites.truncate(MOST_SITES);
+    sites.sort_by(|a, b| {
+        b.share
+            .total_cmp(&a.share)
+            .then(a.newest_age_seconds.total_cmp(&b.newest_age_seconds))
+    });
+    sites
+}
+
+fn age<S>(entry: &Entry<S>, now: f64) -> f64 {
+    (now - seconds(entry.at)).max(0.0)
 }
 
 fn merge(site: &mut Site, other: &Site) {

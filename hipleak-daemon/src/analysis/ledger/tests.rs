@@ -311,3 +311,60 @@ fn the_reference_that_no_release_matches_is_blamed() {
     assert_eq!(blamed(&[extra[0], pair[0], pair[1], extra[1]]), "wrap");
     assert_eq!(blamed(&[(None, 16)]), "make");
 }
+
+#[test]
+fn only_pages_that_stay_count_and_they_are_followed_when_they_move() {
+    use hipleak_common::PAGE;
+    let page = |page: u64, at, size, weight| Sample {
+        object: Object {
+            handle: page * PAGE,
+            serial: 1,
+            resource: PAGE_RESOURCE,
+            epoch: 0,
+        },
+        at,
+        size,
+        weight,
+        pid: 1,
+    };
+    let mut world = World::new(0);
+    let sites = ["small", "huge", "freed", "replaced", "request"];
+    for (number, site) in (1..).zip(sites) {
+        let at = if site == "request" { 90_000 } else { 1000 };
+        (world.ledger).acquired(page(number, at * MILLISECOND, 0, 512), Some(site));
+    }
+    world.now = 100_000 * MILLISECOND;
+    world.unwind();
+    for page in world.ledger.pages(1) {
+        let frame = page.address / PAGE;
+        let residence = match frame {
+            2 => Residence::Found {
+                frame,
+                bytes: 3 * PAGE,
+            },
+            3 => Residence::Gone,
+            _ => Residence::Found { frame, bytes: PAGE },
+        };
+        world.ledger.found(1, page, residence);
+    }
+    world.ledger.acquired(page(4, 0, PAGE, 0), None);
+    world
+        .ledger
+        .acquired(page(1, 100 * PAGE, 2 * PAGE, 0), None);
+
+    let mut left: Vec<_> = world
+        .ledger
+        .pages(1)
+        .iter()
+        .map(|page| page.address / PAGE)
+        .collect();
+    left.sort_unstable();
+    assert_eq!(left, [5, 100, 101]);
+    let (sites, kept, resident) = world.ledger.page_sites(1, 100.0, 100.0);
+    let sites: Vec<_> = sites
+        .into_iter()
+        .map(|site| (site.frames, site.share))
+        .collect();
+    assert_eq!(sites, [(frames("huge"), 0.75), (frames("small"), 0.25)]);
+    assert!((kept / resident - 0.8).abs() < 1e-9);
+}

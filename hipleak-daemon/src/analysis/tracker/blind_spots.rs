@@ -49,6 +49,9 @@ pub fn of(process: &Tracked) -> Vec<String> {
             .iter()
             .filter_map(|calls| calls.no_python_frames.clone()),
     );
+    if let Some(failure) = process.pages.failure() {
+        spots.push(format!("Its new pages could not be sampled: {failure}"));
+    }
     for (resource, meter) in &process.meters {
         if meter
             .summary

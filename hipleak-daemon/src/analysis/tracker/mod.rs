@@ -9,6 +9,7 @@ mod critical;
 mod ending;
 mod footprint;
 mod meter;
+mod pages;
 mod process;
 mod refusals;
 mod scans;
@@ -111,6 +112,7 @@ impl Tracker {
                     meter.summary = summary;
                 }
             }),
+            Observation::Pages(id, found) => self.with(id, |process| process.pages.settle(found)),
             Observation::Scrape(id, scrape) => {
                 let moment = self.advance(scrape.usage.at);
                 let process = self.admit(&ProcessSample {

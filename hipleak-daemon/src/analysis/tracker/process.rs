@@ -8,6 +8,7 @@ use super::critical::Critical;
 use super::ending::Evidence;
 use super::footprint::Footprint;
 use super::meter::{Meter, Moment};
+use super::pages::PageSampling;
 use super::refusals::Refusals;
 use super::{blind_spots, scans, workloads};
 use crate::analysis::diagnosis;
@@ -48,6 +49,7 @@ pub struct Tracked {
     pub pauses: BTreeMap<Resource, Pause>,
     pub meters: BTreeMap<Resource, Meter>,
     pub footprint: Footprint,
+    pub pages: PageSampling,
     pub scans: scans::Attempts,
     pub forecasts: Vec<Forecast>,
     pub faults: BTreeMap<Fault, u64>,
@@ -150,6 +152,10 @@ impl Tracked {
         if self.wants_scan() && self.scans.ask(moment.now) {
             commands.push(Command::ScanSignals(id));
         }
+        commands.extend(
+            self.wants_pages(moment.now)
+                .then_some(Command::SamplePages(id)),
+        );
         if let Some(Calls { serial, .. }) = self.calls {
             let summarize = |(&resource, meter): (_, &Meter)| {
                 Command::Summarize(id, serial, resource, meter.counters())
@@ -215,6 +221,13 @@ impl Tracked {
             self.footprint.observe_input(input);
         }
         self.footprint.settle(scrape.usage, moment.now, 1);
+    }
+
+    fn wants_pages(&mut self, now: f64) -> bool {
+        let memory = self.footprint.amount(Quantity::Memory).unwrap_or(0);
+        let growth = self.footprint.growth(Quantity::Memory);
+        let resources = self.meters.values().map(|meter| meter.describe(0.0));
+        self.pages.ask(now, memory, growth, resources)
     }
 
     /// Whether its signal pool may hold signals that the counter lacks.
@@ -356,6 +369,10 @@ impl Tracked {
             blind_spots: blind_spots::of(self),
             ..Process::default()
         };
+        process.overhead_seconds += self.pages.cost_seconds();
+        if let Some(memory) = &mut process.footprint.memory {
+            memory.sites = self.pages.sites();
+        }
         diagnosis::conclude(&mut process);
         process
     }

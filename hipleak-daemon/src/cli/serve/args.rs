@@ -55,6 +55,10 @@ pub struct Args {
     #[arg(long, env = "HIPLEAK_OVERHEAD_BUDGET", value_name = "SHARE", default_value = "0.5", value_parser = parse_budget)]
     overhead_budget: Budget,
 
+    /// Never sample where the new pages of a process come from when its own memory grows
+    #[arg(long, env = "HIPLEAK_NO_PAGE_SAMPLING", value_parser = clap::builder::BoolishValueParser::new())]
+    pub no_page_sampling: bool,
+
     /// The folder for the socket, the reports and the histories
     #[arg(long, env = "HIPLEAK_STATE_DIR", value_name = "DIR", default_value = store::DEFAULT_DIR)]
     pub state_dir: PathBuf,

@@ -41,6 +41,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let options = args.options();
     let is_blind = !options.discovery.discover && options.discovery.libraries.is_empty();
     let mut agent = Agent::start(options, &host)?;
+    if !args.no_page_sampling {
+        agent.allow_page_sampling()?;
+    }
     if is_blind {
         log::warn!("{}", tracing::NOTHING_TO_PROBE);
     }

@@ -77,6 +77,11 @@ impl Attacher {
         })
     }
 
+    /// Lends out the programs and maps that nothing else has taken.
+    pub(super) fn with_object<T>(&self, work: impl FnOnce(&mut Ebpf) -> T) -> T {
+        work(&mut self.state.lock().unwrap_or_else(PoisonError::into_inner).0)
+    }
+
     /// Whether links are `uprobe_multi` ones.
     pub fn uses_multi_links(&self) -> bool {
         self.multi.is_some()

@@ -4,6 +4,7 @@ mod attach;
 mod events;
 mod layout;
 mod multi;
+mod pages;
 mod rehearsal;
 pub mod requirements;
 mod tables;
@@ -19,6 +20,7 @@ use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 pub(crate) use events::Capture;
 pub use events::{Event, Events};
 use hipleak_common::{Config, Rule};
+pub(crate) use pages::{PageLink, PageProbes};
 pub use rehearsal::Costs;
 pub use tables::{Exit, Record, Tables};
 

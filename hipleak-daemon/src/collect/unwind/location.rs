@@ -32,25 +32,27 @@ pub struct Function {
 }
 
 impl Location {
-    /// Reads the call whose last byte is at the file offset `offset`.
+    /// Reads the call whose last byte is at the file offset `offset`. Debug information is read
+    /// only if there is a way to find a `debug_file`.
     pub fn read(
         file: &File,
         offset: u64,
-        debug_file: impl FnOnce(&Elf) -> Option<File>,
+        debug_file: Option<impl FnOnce(&Elf) -> Option<File>>,
     ) -> Option<Self> {
         let elf = Elf::parse(file).ok()?;
         let address = elf.code_address(offset)?;
-        let (rule, calls) = (
-            Rule::read(&elf, address),
-            api::called_before(&elf, address.checked_add(1)?),
-        );
-        let (mut symbol, mut lines) = (elf.symbol_covering(address), elf.source_lines(address));
-        if lines.is_empty()
-            && let Some(file) = debug_file(&elf)
-            && let Ok(debug) = Elf::parse(&file)
-        {
-            symbol = symbol.or_else(|| debug.symbol_covering(address));
-            lines = debug.source_lines(address);
+        let rule = Rule::read(&elf, address);
+        let calls = api::called_before(&elf, address.checked_add(1)?);
+        let (mut symbol, mut lines) = (elf.symbol_covering(address), Vec::new());
+        if let Some(find) = debug_file {
+            lines = elf.source_lines(address);
+            if lines.is_empty()
+                && let Some(file) = find(&elf)
+                && let Ok(debug) = Elf::parse(&file)
+            {
+                symbol = symbol.or_else(|| debug.symbol_covering(address));
+                lines = debug.source_lines(address);
+            }
         }
         let mut functions = lines.into_iter().map(|line| Function {
             name: line.inlined.map(|name| demangle::readable(&name)),

@@ -9,6 +9,7 @@ use std::{
 
 use super::location::{Function, Location};
 use super::{Locations, debug_file};
+use crate::analysis::caller;
 use crate::catalog::Runtime;
 use crate::collect::elf::{file::Elf, file_name};
 use crate::collect::procfs::{Host, Mapping, ProcessDir};
@@ -185,6 +186,9 @@ impl Space {
                 let (process, path) = (self.process()?, &self.modules[index].mapping.path);
                 debug_file::find(elf, path, |path| self.host.files_at(&process, path))
             };
+            // Nobody needs the interpreter's own lines, and they are slow to find.
+            let is_plumbing = caller::is_plumbing(&file_name(&self.modules[index].mapping.path));
+            let debug_file = (!is_plumbing).then_some(debug_file);
             Arc::new(Location::read(&file, offset, debug_file).unwrap_or_default())
         };
         locations.put((id, offset), Arc::clone(&location), location.bytes());

@@ -8,6 +8,7 @@ use std::{
 use tempfile::TempDir;
 
 use super::*;
+use crate::collect::elf::file::Elf;
 use crate::collect::elf::tests::{compile, damage};
 
 /// `hsa_signal_create` prints what a return probe would see, and waits for its input to close.
@@ -271,7 +272,11 @@ fn damaged_files_and_stacks_cause_no_panic() {
     for _ in 0..1000 {
         fs::write(&copy, damage(&sound, &mut random)).unwrap();
         let offset = frames[random.usize(3..7)].offset.unwrap();
-        let location = Location::read(&fs::File::open(&copy).unwrap(), offset, |_| None);
+        let location = Location::read(
+            &fs::File::open(&copy).unwrap(),
+            offset,
+            Some(|_: &Elf| None),
+        );
         if let Some(rule) = location.and_then(|location| location.rule) {
             unwound += usize::from(rule.caller(Registers::of(&stack), &stack).is_some());
         }

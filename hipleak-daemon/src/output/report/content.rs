@@ -194,6 +194,7 @@ fn footprint(process: &Process) -> Vec<Block<'_>> {
     }
     let memory = process.footprint.memory.as_ref();
     blocks.extend(memory.map(|memory| Block::FlameGraph(Profile::of_memory(memory))));
+    blocks.extend(sites::memory_blocks(process));
     blocks
 }
 

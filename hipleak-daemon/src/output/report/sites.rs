@@ -46,16 +46,33 @@ pub fn blocks(used: &ResourceUse, process: &Process) -> Vec<Block<'static>> {
         let none = "No call site is known: no sampled stack belongs to an outstanding object.";
         return vec![Block::Paragraph(vec![prose(none)])];
     }
+    listed(&sites, used.sites.len(), |site| describe(site, process))
+}
+
+/// Where the pages that a process's memory has gained come from, if they were sampled.
+pub fn memory_blocks(process: &Process) -> Vec<Block<'static>> {
+    let all = (process.footprint.memory.as_ref()).map_or(&[][..], |memory| &memory.sites);
+    listed(&largest_of(all, true), all.len(), |site| {
+        let samples = words::counted(site.samples.into(), "sampled page");
+        format!("{} of the new memory, from {samples}.", percent(site.share))
+    })
+}
+
+fn listed(
+    sites: &[&Site],
+    out_of: usize,
+    describe: impl Fn(&Site) -> String,
+) -> Vec<Block<'static>> {
     let mut blocks = Vec::new();
-    for site in &sites {
-        let words = vec![Span::Label("Call site"), prose(describe(site, process))];
+    for site in sites {
+        let words = vec![Span::Label("Call site"), prose(describe(site))];
         blocks.extend([
             Block::Paragraph(words),
             Block::Verbatim(stack(&site.frames)),
         ]);
     }
-    if used.sites.len() > sites.len() {
-        let rest = words::counted((used.sites.len() - sites.len()) as u64, "smaller call site");
+    if out_of > sites.len() {
+        let rest = words::counted((out_of - sites.len()) as u64, "smaller call site");
         blocks.push(Block::Paragraph(fact(
             "Left to the JSON report",
             rest + ".",

@@ -18,8 +18,9 @@ use super::{Elf, Section};
 const BLOCK: usize = 16 << 10;
 const BLOCKS_KEPT: usize = 8;
 const LONGEST_NAME: usize = 4096;
-/// The bytes that one lookup may load, inflate and parse.
+/// The bytes that one lookup may load or inflate. To parse one counts as much as to load sixteen.
 const MOST_WORK: usize = 128 << 20;
+const PARSING: usize = 16;
 /// What is parsed is held until the step ends, so this bounds the memory.
 const MOST_IN_A_STEP: usize = 192 << 10;
 
@@ -40,7 +41,7 @@ impl Allowance {
     /// Begins the next step, such as a unit's header or an entry, after one that took `work` more.
     pub fn step(&self, work: usize) -> Option<()> {
         self.step.set(MOST_IN_A_STEP);
-        spend(&self.work, work + 1).ok()
+        spend(&self.work, PARSING * work + 1).ok()
     }
 }
 
@@ -114,7 +115,7 @@ impl<'a> Slice<'a> {
 impl Source<'_> {
     fn read(&self, mut at: usize, mut bytes: &mut [u8]) -> Result<()> {
         spend(&self.allowance.step, bytes.len())?;
-        spend(&self.allowance.work, bytes.len())?;
+        spend(&self.allowance.work, PARSING * bytes.len())?;
         let mut blocks = self.blocks.borrow_mut();
         while !bytes.is_empty() {
             let number = at / BLOCK;
