@@ -163,3 +163,22 @@ fn far_from_a_limit_leaks_of_gpu_objects_warn_and_do_not_page() {
     });
     assert_eq!((warned.count(), cases.len()), (5, 5));
 }
+
+#[test]
+fn a_leak_that_filled_a_gpu_in_six_minutes_is_critical_by_four_and_nothing_else_is() {
+    const LEAKER: &str = "2585";
+    const LEAKER_STARTED_AT: f64 = 1_798_208_257.0;
+    let outcome = backtest(&unpack("death.jsonl.gz"));
+    let processes = outcome["processes"].as_array().unwrap();
+    let (leaker, others): (Vec<_>, Vec<_>) = processes
+        .iter()
+        .partition(|process| process["labels"]["pid"] == LEAKER);
+    assert!(leaker[0]["first_critical_at"].as_f64().unwrap() <= LEAKER_STARTED_AT + 240.0);
+    assert_eq!(leaker[0]["death"]["limit"], "vram");
+    assert!(others.len() >= 8, "seven healthy workloads and the load");
+    for other in others {
+        for key in ["first_warning_at", "first_critical_at", "death"] {
+            assert!(other[key].is_null(), "{other}");
+        }
+    }
+}

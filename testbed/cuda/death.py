@@ -63,6 +63,7 @@ def main(hipleak: str, folder: Path, commands: list[str], scratch: str) -> bool:
     healthy = [subprocess.Popen("exec " + line, shell=True, cwd=scratch, stdout=subprocess.DEVNULL) for line in commands]
     alarms: set[str] = set()
     errors: list[float] = []
+    readings: list[dict[int, int]] = []
 
     def follow(mode: str) -> tuple[int, float, float | None]:
         """Runs one mode to its end. Returns its pid, its life, and when it was first critical."""
@@ -70,7 +71,8 @@ def main(hipleak: str, folder: Path, commands: list[str], scratch: str) -> bool:
         child = subprocess.Popen([sys.executable, __file__, mode, scratch])
         while child.poll() is None:
             time.sleep(2)
-            before, status, after = smi_vram(), ask("status", "--json"), smi_vram()
+            status = ask("status", "--json")
+            readings.append(smi_vram())
             for process in status["processes"]:
                 pid, vram = process["pid"], process["footprint"]["vram"]
                 if pid == child.pid and mode == "leak":
@@ -78,9 +80,9 @@ def main(hipleak: str, folder: Path, commands: list[str], scratch: str) -> bool:
                 elif process["critical"] or process["state"] == "leaking":
                     alarms.add(f"{process['comm']} {pid}")
                 # hipleak's figure is up to two samples old, so only a level one can be compared.
-                recent = [value for at, value in vram["history"] if at > status["taken_at"] - 15] if vram else []
-                if len(set(recent)) == 1 and not vram["growth_per_second"] and before.get(pid) == after.get(pid, 0):
-                    errors.append(abs(vram["value"] / after[pid] - 1))
+                recent = {reading.get(pid, 0) for reading in readings[-8:]}
+                if vram and len(readings) >= 8 and len(recent) == 1 and 0 not in recent:
+                    errors.append(abs(vram["value"] / recent.pop() - 1))
         return child.pid, time.monotonic() - start, critical
 
     def ask(*words: str) -> Any:

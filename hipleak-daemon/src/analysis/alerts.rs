@@ -40,6 +40,16 @@ impl Alerts {
             .or(critical.then(|| whole_seconds(at)));
     }
 
+    /// A death of growth warns, and one more in a row is a crash loop.
+    pub fn died(&mut self, at: f64, earlier_deaths: u32) {
+        let first = if earlier_deaths == 0 {
+            &mut self.first_warning_at
+        } else {
+            &mut self.first_critical_at
+        };
+        first.get_or_insert(whole_seconds(at));
+    }
+
     /// Takes the earlier of each time.
     pub fn merge(&mut self, other: Self) {
         let earlier = |a: Option<u64>, b| a.into_iter().chain(b).min();

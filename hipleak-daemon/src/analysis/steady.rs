@@ -20,6 +20,9 @@ const LONGEST_LOAD: f64 = 20.0 * 60.0;
 const LEAST_SLOW_STEPS: f64 = 7.0;
 /// A load reads about as much as it keeps: a change of precision halves or doubles it.
 const INPUT_OF_A_LOAD: std::ops::Range<f64> = 0.4..2.5;
+/// Shards that are mapped and dropped between two samples hide most of their input. So where this
+/// much was seen to be dropped, little input is no evidence against a load.
+const UNMAPPED_BY_A_LOAD: f64 = 0.05;
 /// Nothing excuses a rise that leaves less than this share of its limit.
 pub const RESERVE: f64 = 0.1;
 /// The rate of the last third as a share of the mean. A cache that fills has less.
@@ -32,8 +35,9 @@ const LEAST_OWN_SHARE: f64 = 0.05;
 pub struct Mark {
     pub at: f64,
     pub amount: f64,
-    /// The bytes that the process had read by then.
+    /// The bytes that the process had read by then, and those of files that it had unmapped.
     pub input: f64,
+    pub unmapped: f64,
     /// The headroom under its nearest limit.
     pub left: Option<f64>,
 }
@@ -91,6 +95,7 @@ impl Marks {
             mark.at += next.at - last.at;
             mark.amount += gain;
             mark.input += next.input - last.input;
+            mark.unmapped += next.unmapped - last.unmapped;
             mark.left = mark.left.map(|left| left - gain);
         }
     }
@@ -152,12 +157,17 @@ impl Marks {
         }
         let rate_from =
             |part: usize| (last.amount - floors[part].amount) / (last.at - floors[part].at);
+        let (input, unmapped) = (
+            (last.input - first.input) / gain,
+            (last.unmapped - first.unmapped) / gain,
+        );
+        let reads_as_much = input < INPUT_OF_A_LOAD.end
+            && (input >= INPUT_OF_A_LOAD.start || unmapped >= UNMAPPED_BY_A_LOAD);
         let rise = Rise {
             per_second: rate_from(PARTS / 2),
             span,
             gain,
-            is_load: span <= LONGEST_LOAD
-                && INPUT_OF_A_LOAD.contains(&((last.input - first.input) / gain)),
+            is_load: span <= LONGEST_LOAD && reads_as_much,
             pace: rate_from(2 * PARTS / 3) / rate_from(0),
             lost: first
                 .left

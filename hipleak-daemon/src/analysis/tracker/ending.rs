@@ -197,15 +197,8 @@ impl Evidence {
                 .filter(|_| exit == ExitStatus::Code(0) && process.refusals.was_last_act)
                 .map(Some);
         }
-        let is_large = |risen: &Risen| {
-            let rise = risen.rise;
-            let least = if risen.quantity.is_in_bytes() {
-                MANY_BYTES
-            } else {
-                MANY_OBJECTS
-            };
-            rise.span >= LONG && !rise.is_load && rise.gain >= least.max(LARGE_SHARE * risen.amount)
-        };
+        let is_large =
+            |risen: &Risen| risen.is_large() && risen.rise.span >= LONG && !risen.rise.is_load;
         let is_long = |grown: &Grown| {
             grown.leaking || (grown.is_large() && grown.growth.span >= LONG && !self.is_loading())
         };
@@ -243,7 +236,10 @@ impl Evidence {
             .growths
             .iter()
             .max_by_key(|grown| (guilty(grown), grown.unit == Unit::Bytes));
-        let rose = (self.rises.iter())
+        let matters = |risen: &&Risen| {
+            risen.is_large() || limit.is_some_and(|limit| limit.counts().contains(&risen.quantity))
+        };
+        let rose = (self.rises.iter().filter(matters))
             .map(|risen| {
                 (
                     risen.quantity.title(),
@@ -287,6 +283,17 @@ impl Evidence {
                 .collect(),
             ..Pattern::default()
         }
+    }
+}
+
+impl Risen {
+    fn is_large(&self) -> bool {
+        let many = if self.quantity.is_in_bytes() {
+            MANY_BYTES
+        } else {
+            MANY_OBJECTS
+        };
+        self.rise.gain >= many.max(LARGE_SHARE * self.amount)
     }
 }
 

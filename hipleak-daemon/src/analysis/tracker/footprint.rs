@@ -47,10 +47,9 @@ pub struct Footprint {
 /// What a process has read, from readings that fall whenever it unmaps a file.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Input {
+    /// The sums of the readings' rises and falls.
     total: u64,
-    reading: u64,
-    /// What the last reading added.
-    gain: u64,
+    unmapped: u64,
 }
 
 impl Figure {
@@ -64,22 +63,18 @@ impl Figure {
 
 impl Footprint {
     pub fn observe_input(&mut self, reading: u64) {
-        let input = self.input.get_or_insert(Input {
-            total: reading,
-            reading,
-            gain: 0,
-        });
-        // A loader that moves on to its next shard goes on reading at about the same rate.
-        input.gain = reading.checked_sub(input.reading).unwrap_or(input.gain);
-        (input.total, input.reading) = (input.total.saturating_add(input.gain), reading);
+        let Input { total, unmapped } = self.input.get_or_insert_default();
+        let last = total.saturating_sub(*unmapped);
+        *total = total.saturating_add(reading.saturating_sub(last));
+        *unmapped = unmapped.saturating_add(last.saturating_sub(reading));
     }
 
     pub fn observe(&mut self, quantity: Quantity, at: f64, amount: u64) {
         let left = self.left(quantity).map(|left| left as f64);
         let input = self
-            .input_bytes()
+            .input
             .filter(|_| quantity.is_in_bytes())
-            .unwrap_or(0) as f64;
+            .unwrap_or_default();
         let figure = self.figures.entry(quantity).or_default();
         figure.amount = amount;
         let amount = amount as f64;
@@ -87,7 +82,8 @@ impl Footprint {
         figure.marks.push(Mark {
             at,
             amount,
-            input,
+            input: input.total as f64,
+            unmapped: input.unmapped as f64,
             left,
         });
         let is_near = left.is_some_and(|left| figure.marks.gain() >= NEAR * left);

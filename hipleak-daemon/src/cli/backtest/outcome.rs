@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::spool::StoredLabels;
 use crate::analysis::alerts::{Alerts, whole_seconds};
 use crate::analysis::tracker::Meter;
-use crate::model::{State, Unit};
+use crate::model::{Death, State, Unit};
 
 /// What became of every series, in the order of the input.
 #[derive(Debug, Default, Serialize)]
@@ -44,6 +44,9 @@ pub struct Alerted {
     pub labels: StoredLabels,
     #[serde(flatten)]
     pub alerts: Alerts,
+    /// Why it died, if a recording shows that it died of growth.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub death: Option<Death>,
 }
 
 /// A series that cannot be judged.

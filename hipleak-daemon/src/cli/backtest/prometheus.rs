@@ -152,7 +152,11 @@ impl Sorter {
                 });
                 let (labels, alerts) = (self.spool.put_labels(&labels)?, Alerts::default());
                 process = Some(self.outcome.processes.len());
-                self.outcome.processes.push(Alerted { labels, alerts });
+                self.outcome.processes.push(Alerted {
+                    labels,
+                    alerts,
+                    death: None,
+                });
             }
             self.latest_group.insert(key, self.groups.len());
         }

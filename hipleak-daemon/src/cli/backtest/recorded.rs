@@ -16,6 +16,7 @@ use crate::recording::{Entry, Reader};
 
 /// Where a live process and its series are in the outcome.
 struct Rows {
+    pid: u32,
     process: usize,
     series: HashMap<(Resource, bool), usize>,
 }
@@ -40,8 +41,17 @@ pub fn replay(input: impl BufRead, sensitivity: Option<Sensitivity>) -> Result<O
                 };
                 tracker.observe(observation);
                 let Some(at) = at else { continue };
-                // Also without a gate, or the evidence about ended processes would pile up.
-                tracker.round(tracker.gate.as_ref().map_or(0, |_| usize::MAX));
+                // Only the gate needs the live processes described.
+                let ended = tracker
+                    .round(tracker.gate.as_ref().map_or(0, |_| usize::MAX))
+                    .ended;
+                for report in ended.into_iter().filter(|report| report.death.is_some()) {
+                    if let Some(rows) = rows.values().find(|rows| rows.pid == report.pid) {
+                        let process = &mut outcome.processes[rows.process];
+                        process.alerts.died(at, report.earlier_deaths);
+                        process.death = report.death;
+                    }
+                }
                 let mut earlier = std::mem::take(&mut rows);
                 for process in tracker.processes().values() {
                     let known = earlier.remove(&process.number);
@@ -87,8 +97,13 @@ fn follow(
         rows
     } else {
         let (labels, alerts) = (labels(&[])?, Alerts::default());
-        outcome.processes.push(Alerted { labels, alerts });
+        outcome.processes.push(Alerted {
+            labels,
+            alerts,
+            death: None,
+        });
         Rows {
+            pid: process.id.pid,
             process: outcome.processes.len() - 1,
             series: HashMap::new(),
         }

@@ -56,10 +56,16 @@ pub fn write(out: &mut impl Write, outcome: &Outcome) -> io::Result<()> {
     alerted.sort_by_key(|process| first(process));
     writeln!(out)?;
     let headings = [&LABELS[..], &["first warning", "first page"]].concat();
-    align(out, &headings, 2, &alerted, |Alerted { labels, alerts }| {
-        let times = [alerts.first_warning_at, alerts.first_critical_at].map(moment);
-        Ok(identity(&labels.get()?).into_iter().chain(times).collect())
-    })?;
+    align(
+        out,
+        &headings,
+        2,
+        &alerted,
+        |Alerted { labels, alerts, .. }| {
+            let times = [alerts.first_warning_at, alerts.first_critical_at].map(moment);
+            Ok(identity(&labels.get()?).into_iter().chain(times).collect())
+        },
+    )?;
     let (alerted, all) = (alerted.len(), outcome.processes.len());
     writeln!(
         out,
