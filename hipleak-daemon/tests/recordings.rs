@@ -112,7 +112,7 @@ fn alerts(workload: &str, leaks: bool, way: Way) -> ([Option<f64>; 2], bool) {
             .collect();
         json!({"metric": labels, "values": values})
     });
-    let outcome = backtest(Value::from_iter(result).to_string().as_bytes());
+    let outcome = backtest(result.collect::<Value>().to_string().as_bytes());
     let share =
         |key: &str| Some((outcome["processes"][0][key].as_f64()? - start) * speed / (end - start));
     (["first_warning_at", "first_critical_at"].map(share), dies)

@@ -135,7 +135,7 @@ impl<'a> Part<'a> {
 
     pub fn heading(self) -> &'static str {
         match self.quantity {
-            Quantity::Memory => "Anonymous memory and swap",
+            Quantity::Memory => "Memory and swap",
             Quantity::Descriptors => "Descriptors",
             Quantity::Mappings => "Mappings",
             Quantity::Vram | Quantity::Gtt => self.quantity.title(),

@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use hipleak_testbed::{Cgroup, Daemon, Process, Rocm, command, patience, wait_for};
+use hipleak_testbed::{Cgroup, Daemon, Metrics, Process, Rocm, command, patience, wait_for};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use serde_json::{Value, json};
 
@@ -27,6 +27,71 @@ struct Doomed {
     critical_between: (Option<f64>, Option<f64>),
     paged: Option<Duration>,
     died: Option<Duration>,
+}
+
+impl Doomed {
+    fn follow(&mut self, metrics: &Metrics, alerts: &[Value]) {
+        let (pid, age) = (self.process.pid().to_string(), self.started.elapsed());
+        let labels = [("pid", &*pid), ("limit", self.limit)];
+        self.forecasts
+            .push((age, metrics.value("hipleak_exhaustion_seconds", &labels)));
+        let taken_at = metrics.value("hipleak_snapshot_timestamp_seconds", &[]);
+        if let (before, after @ None) = &mut self.critical_between {
+            let is_critical = metrics
+                .value("hipleak_exhaustion_imminent", &labels)
+                .is_some();
+            *(if is_critical { after } else { before }) = taken_at;
+        }
+        self.paged = self
+            .paged
+            .or(find(alerts, "HipleakExhaustionSoon", "pid", &pid).map(|_| age));
+        self.died = (!self.process.is_running()).then_some(age);
+    }
+
+    fn assert_announced(&self, daemon: &Daemon, on_call: &mut Alertmanager, replay: &Value) {
+        let (pid, died) = (self.process.pid().to_string(), self.died.unwrap());
+        let ahead = died.saturating_sub(self.paged.expect("a page"));
+        let (at, forecast) = self
+            .forecasts
+            .iter()
+            .find(|(at, _)| *at >= died / 2)
+            .unwrap();
+        let (forecast, left) = (
+            forecast.expect("a forecast"),
+            died.saturating_sub(*at).as_secs_f64(),
+        );
+        println!(
+            "{}: died after {died:.0?}, paged {ahead:.0?} ahead; {forecast:.0} s forecast for {left:.0} s",
+            self.limit
+        );
+        assert!(ahead >= Duration::from_mins(1) && (forecast - left).abs() <= 0.2 * left);
+        let mut replayed = replay["processes"].as_array().unwrap().iter();
+        let replayed = replayed
+            .find(|process| process["labels"]["pid"] == pid)
+            .unwrap();
+        let (before, after) = self.critical_between;
+        let at = replayed["first_critical_at"].as_f64();
+        assert!(
+            before < at && at <= after,
+            "{replayed} is not between {before:?} and {after:?}"
+        );
+        // The pinned memory is counted too, so its death is a leaker's.
+        let names = ["HipleakDiedOfGrowth", "HipleakOOMKilledWhileLeaking"];
+        wait_for("an alert that it ran out", || {
+            let alerts = on_call.received();
+            let alert = names
+                .iter()
+                .find_map(|name| find(&alerts, name, "pid", &pid))?;
+            let description = alert["annotations"]["description"].as_str()?;
+            description
+                .contains(&format!("It ran out of {}.", self.limit))
+                .then_some(())
+        });
+        assert_eq!(
+            daemon.report(self.process.pid()).unwrap()["death"]["limit"],
+            self.limit
+        );
+    }
 }
 
 #[test]
@@ -98,21 +163,7 @@ fn deaths_in_minutes_are_paged_ahead_and_a_load_and_a_bystander_raise_nothing() 
     daemon.wait_for_within(LIFE + 2 * patience(), "the deaths", |metrics| {
         let alerts = on_call.received();
         for one in doomed.iter_mut().filter(|one| one.died.is_none()) {
-            let (pid, age) = (one.process.pid().to_string(), one.started.elapsed());
-            let labels = [("pid", &*pid), ("limit", one.limit)];
-            one.forecasts
-                .push((age, metrics.value("hipleak_exhaustion_seconds", &labels)));
-            let taken_at = metrics.value("hipleak_snapshot_timestamp_seconds", &[]);
-            if let (before, after @ None) = &mut one.critical_between {
-                let is_critical = metrics
-                    .value("hipleak_exhaustion_imminent", &labels)
-                    .is_some();
-                *(if is_critical { after } else { before }) = taken_at;
-            }
-            one.paged = one
-                .paged
-                .or(find(&alerts, "HipleakExhaustionSoon", "pid", &pid).map(|_| age));
-            one.died = (!one.process.is_running()).then_some(age);
+            one.follow(metrics, &alerts);
         }
         if !crashing.is_running() {
             assert_eq!(crashing.wait().signal(), Some(libc::SIGKILL));
@@ -131,48 +182,7 @@ fn deaths_in_minutes_are_paged_ahead_and_a_load_and_a_bystander_raise_nothing() 
     );
     let replay: Value = serde_json::from_str(&replay.unwrap()).unwrap();
     for one in &doomed {
-        let (pid, died) = (one.process.pid().to_string(), one.died.unwrap());
-        let ahead = died.saturating_sub(one.paged.expect("a page"));
-        let (at, forecast) = one
-            .forecasts
-            .iter()
-            .find(|(at, _)| *at >= died / 2)
-            .unwrap();
-        let (forecast, left) = (
-            forecast.expect("a forecast"),
-            died.saturating_sub(*at).as_secs_f64(),
-        );
-        println!(
-            "{}: died after {died:.0?}, paged {ahead:.0?} ahead; {forecast:.0} s forecast for {left:.0} s",
-            one.limit
-        );
-        assert!(ahead >= Duration::from_mins(1) && (forecast - left).abs() <= 0.2 * left);
-        let mut replayed = replay["processes"].as_array().unwrap().iter();
-        let replayed = replayed
-            .find(|process| process["labels"]["pid"] == pid)
-            .unwrap();
-        let (before, after) = one.critical_between;
-        let at = replayed["first_critical_at"].as_f64();
-        assert!(
-            before < at && at <= after,
-            "{replayed} is not between {before:?} and {after:?}"
-        );
-        // The pinned memory is counted too, so its death is a leaker's.
-        let names = ["HipleakDiedOfGrowth", "HipleakOOMKilledWhileLeaking"];
-        wait_for("an alert that it ran out", || {
-            let alerts = on_call.received();
-            let alert = names
-                .iter()
-                .find_map(|name| find(&alerts, name, "pid", &pid))?;
-            let description = alert["annotations"]["description"].as_str()?;
-            description
-                .contains(&format!("It ran out of {}.", one.limit))
-                .then_some(())
-        });
-        assert_eq!(
-            daemon.report(one.process.pid()).unwrap()["death"]["limit"],
-            one.limit
-        );
+        one.assert_announced(&daemon, &mut on_call, &replay);
     }
     println!("the crash loop was paged after {loop_paged_after:?} of {crashes} deaths");
     assert!(loop_paged_after.is_some_and(|deaths| deaths <= 3));

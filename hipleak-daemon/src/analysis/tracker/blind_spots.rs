@@ -61,6 +61,7 @@ pub fn of(process: &Tracked) -> Vec<String> {
             spots.push(format!("Some samples of {resource} were dropped because the ring buffer was full; raise `--ring-size`"));
         }
     }
+    spots.extend(process.footprint.blind_spot.clone());
     spots
 }
 
