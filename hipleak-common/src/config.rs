@@ -10,8 +10,8 @@ pub struct Config {
     pub layout: KernelLayout,
     /// The inode of the daemon's PID namespace.
     pub pid_namespace: u32,
-    /// The most table entries for one resource of one process, so that a leaker leaves room.
-    pub handle_quota: u32,
+    /// The size of the handle table.
+    pub handles: u32,
     /// The ring buffer's size in bytes.
     pub ring_size: u32,
 }

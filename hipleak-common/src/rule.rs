@@ -26,6 +26,11 @@ pub struct Rule {
     pub size_arg: u8,
     /// For [`Action::Open`] and [`Action::Close`]: which count of opens.
     pub scope: u8,
+    /// For [`Action::Acquire`]: whether the object outlasts a call that ends its resource in bulk.
+    pub lasting: bool,
+    /// If not zero, the call also ends objects of this resource: as many as argument 2 says, from
+    /// the array in argument 3.
+    pub frees: u8,
     /// The lowest and the highest status that mean a lack of memory.
     pub out_of_memory: [i16; 2],
 }
@@ -40,6 +45,10 @@ pub enum Action {
     Retain,
     /// Drops a reference; the last one ends the object.
     Release,
+    /// May make or keep objects in a way that cannot be followed.
+    Doubt,
+    /// Takes a handle that a later acquire gives back, which then makes no object.
+    Lend,
     /// Opens the runtime, or the device that stands in place of the handle.
     Open,
     /// Undoes an open; the last one ends all objects.
@@ -75,6 +84,8 @@ pub enum Place {
     OutArray,
     /// It is the result. The argument points to where the status is written.
     Returned,
+    /// The argument points to a `CUgraphNodeParams`, which may give a child graph to its parent.
+    MovedGraph,
 }
 
 /// Where a size is.
@@ -83,10 +94,24 @@ pub enum Place {
 pub enum Size {
     /// The call does not say.
     Unknown,
-    /// It is the argument.
+    /// It is the argument. A release with a size ends all objects in that range of addresses.
     Argument,
     /// The argument points to where the pitch is written; two arguments on is the height.
     Pitched,
     /// The pitch is written after the handle; the argument is the height, and the next the depth.
     Extent,
+    /// The argument points to a `cl_image_format`, and the next to a `cl_image_desc`.
+    Image,
+    /// The argument points to a `cl_image_format`; the width and height follow.
+    Image2D,
+    /// The same, and then the depth.
+    Image3D,
+    /// The argument points to a `CUDA_ARRAY_DESCRIPTOR`, or HIP's copy of that.
+    Array2D,
+    /// The argument points to a `CUDA_ARRAY3D_DESCRIPTOR`, or HIP's copy of that.
+    Array3D,
+    /// The argument points to a `hipChannelFormatDesc`; the width and height follow.
+    Channels2D,
+    /// The argument points to a `hipChannelFormatDesc`, and a `hipExtent` is on the stack.
+    Channels3D,
 }

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 /// How many resources a process has counters for.
-pub const RESOURCES: usize = 34;
+pub const RESOURCES: usize = 50;
 
 /// Everything that the kernel counts for one process, from its first call to its exit or exec.
 #[repr(C)]
@@ -17,10 +17,29 @@ pub struct ProcessRecord {
     pub has_handles: u32,
     /// Not zero if some call that can fail was counted on entry.
     pub guessed: u32,
+    /// Not zero if the process may hold objects from before this record: it was forked from one
+    /// that held some, or the process table was full.
+    pub late: u64,
+    /// The latest handles given to an [`Action::Lend`](crate::Action::Lend), and not yet back.
+    pub lent: [u64; 4],
+    /// The objects that outlast a bulk release.
+    pub lasting: Lasting,
     /// Open calls not yet undone, for each runtime that counts them.
     pub opens: [Opens; 2],
     /// One per resource.
     pub counters: [Counter; RESOURCES],
+}
+
+/// The objects of a [`Rule::lasting`](crate::Rule::lasting), which are all of one resource.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Lasting {
+    /// Their size.
+    pub bytes: i64,
+    /// How many the handle table holds.
+    pub objects: i32,
+    /// Their resource.
+    pub resource: u32,
 }
 
 /// How a process with a [`ProcessRecord`] ended.
@@ -60,7 +79,10 @@ pub struct Counter {
     /// What the probes have cost the process, in the cookie's unit.
     pub cost: u64,
     /// Acquires that the runtime refused for lack of memory.
-    pub failed: u64,
+    pub failed: u32,
+    /// Not zero once a call has shown that there are objects for which no acquire was counted. For
+    /// a resource that is not tabled, the most that `balance` has been below zero.
+    pub unmatched: u32,
     /// References to objects that the handle table does not hold because it was full.
     pub spilled: i32,
     /// How many bulk releases there have been.
@@ -101,6 +123,22 @@ pub struct HandleKey {
     pub epoch: u16,
 }
 
+impl HandleKey {
+    /// Marks [`HandleKey::resource`] for an object that no bulk release ends.
+    pub const LASTING: u16 = 1 << 8;
+
+    /// The key that the same handle has if it is such an object.
+    #[inline]
+    #[must_use]
+    pub const fn lasting(self) -> Self {
+        Self {
+            resource: self.resource | Self::LASTING,
+            epoch: 0,
+            ..self
+        }
+    }
+}
+
 /// Indexes of the host-wide tallies.
 #[repr(u32)]
 #[derive(Clone, Copy, Debug)]
@@ -109,6 +147,10 @@ pub enum Tally {
     Serial,
     /// Exits and bulk releases that left entries in the handle table.
     Orphanings,
+    /// Entries that the probes put in the handle table, less those that they took out.
+    HandlesEntered,
+    /// Entries that the daemon took out. Only it writes this.
+    HandlesSwept,
     /// Events that did not fit the ring buffer.
     RingFull,
     /// Samples sent without their stack, to leave room for releases.

@@ -1,116 +1,95 @@
-//! Follows a call from its entry to its return, and reads what its rule asks for.
+//! Follows a call from its entry to its return, and does what its rule says.
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::bindings::pt_regs;
-use aya_ebpf::helpers::{bpf_get_attach_cookie, bpf_probe_read_user};
+use aya_ebpf::helpers::{bpf_get_attach_cookie, bpf_get_func_ip};
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 use bytemuck::Zeroable;
 use core::ptr::read_volatile;
 use hipleak_common::{
-    Action, Cookie, NESTED_CALLS, Place, ProcessRecord, ReturnSlot, Rule, Size, Success, Tally,
-    may_be_trampoline,
+    Action, Cookie, Place, ProcessRecord, ReturnSlot, Rule, Size, Success, Tally,
 };
 
+use crate::arguments::{Arguments, read_user};
 use crate::count::{self, Ending};
-use crate::maps::{RULES, THREADS, find_or_make, tally, zeroed};
+use crate::maps::{RULES, tally};
+use crate::thread::{self, Thread};
 use crate::{atomic, process, sample};
 
 /// Stands for the rule of a call that does not count.
 const IGNORED: u32 = u32::MAX;
 
-/// What one thread is in the middle of. Only that thread touches it.
-#[derive(Zeroable)]
-pub struct Thread {
-    pub calls: [Call; NESTED_CALLS],
-    last_probe: u64,
-    last_attachment: u32,
-    /// The handle that an inner call has just returned, which its caller may return again.
-    just_acquired: u64,
-    just_acquired_resource: u8,
-}
-
-/// What a call's entry leaves for its return.
-#[derive(Zeroable)]
-pub struct Call {
-    pub slot: ReturnSlot,
-    rule: u32,
-    ending: Ending,
-    /// The handle, or where it will be written.
-    handle: u64,
-    /// The size or the array's length, or what `factor` multiplies.
-    amount: u64,
-    /// Where the pitch or the array's length will be written.
-    factor: u64,
-}
-
-static BLANK: Thread = zeroed();
-
+/// Whether the thread stands at the probe, rather than at a return address.
 #[inline(always)]
-pub fn enter(context: &ProbeContext) -> Option<()> {
+pub fn is_entry(context: &ProbeContext) -> bool {
+    // SAFETY: the helper takes the program's own context, which is the thread's registers.
+    unsafe { bpf_get_func_ip(context.as_ptr()) == read_volatile(&(*context.regs).rip) }
+}
+
+/// Returns `Some` if the call's return is needed. Unless the kernel lets the probe `choose`, the
+/// return is probed whenever the cookie says so.
+#[inline(always)]
+pub fn enter(context: &ProbeContext, choose: bool) -> Option<()> {
     // SAFETY: the helper takes the program's own context.
     let cookie = Cookie::unpack(unsafe { bpf_get_attach_cookie(context.as_ptr()) });
     let rule = RULES.get(cookie.rule)?;
     let process = process::current(context)?;
-    let registers = Registers::read(context.regs);
-    let mut thread = find_or_make(&THREADS, process::ids().1, &BLANK);
+    let arguments = Arguments::read(context.regs);
+    let mut thread = thread::find_or_add(process::ids().1);
     if let Some(thread) = &mut thread
-        && thread.has_seen(registers.ip, cookie.attachment)
+        && thread.has_seen(arguments.ip, cookie.attachment)
     {
-        return None;
+        // The other attachment may be gone by the time of the return.
+        return (cookie.probes_return && thread.has_call_at(arguments.sp)).then_some(());
     }
     atomic::add(
-        &mut process.counters.get_mut(usize::from(rule.resource))?.cost,
+        &mut count::counter(process, rule.resource)?.cost,
         cookie.cost.into(),
     );
 
-    let return_address = read_user(registers.sp).unwrap_or(0);
-    let handle = registers.argument(rule.handle_arg);
-    let is_own =
-        cookie.is_own_call(registers.ip, return_address) && follows_direct_call(return_address);
-    let counts = !is_own && concerns_an_object(rule, handle);
-    let Some(thread) = thread else {
-        tally(Tally::ThreadTableFull);
-        process.guessed = 1;
-        return counts.then(|| count_on_entry(process, rule, handle, &registers))?;
-    };
-    if thread.is_tail_call(registers.sp, return_address) {
+    let return_address = read_user(arguments.sp).unwrap_or(0);
+    if let Some(thread) = &thread
+        && thread.is_tail_call(arguments.sp, return_address)
+    {
         return None;
     }
-    if !cookie.probes_return {
-        if rule.success != Success::Assumed {
-            process.guessed = 1;
-        }
-        return counts.then(|| count_on_entry(process, rule, handle, &registers))?;
+    // A callback in argument 4 does the freeing itself.
+    if rule.frees != 0 && arguments.get(4) == 0 {
+        let (length, array) = (arguments.get(2) as u32, arguments.get(3));
+        count::release_array(process, rule.frees, array, length);
     }
+    let handle = arguments.handle(rule);
+    let is_own =
+        cookie.is_own_call(arguments.ip, return_address) && follows_direct_call(return_address);
+    let counts = !is_own && concerns_an_object(rule, handle);
+    let thread = match thread {
+        Some(thread) if cookie.probes_return => thread,
+        thread => {
+            if thread.is_none() || rule.success != Success::Assumed {
+                process.guessed = 1;
+            }
+            if counts {
+                let thread = thread.as_deref();
+                count_on_entry(process, thread, cookie.rule, rule, handle, &arguments);
+            }
+            return None;
+        }
+    };
 
-    thread.just_acquired = 0;
-    let call = thread.begin(registers.sp)?;
+    let call = thread.begin(arguments.sp)?;
+    if choose && !counts {
+        return None;
+    }
     call.slot = ReturnSlot {
-        at: registers.sp,
+        at: arguments.sp,
         address: return_address,
     };
     call.rule = if counts { cookie.rule } else { IGNORED };
     call.handle = handle;
+    (call.amount, call.factor) = arguments.amount(rule, handle);
     if rule.action == Action::Release && counts {
         // The handle can go to another thread before this call returns, so let go of it now.
-        count::begin_release(process, rule, handle, &mut call.ending);
+        count::begin_release(process, rule, handle, (&mut call.ending, &mut call.factor));
     }
-    (call.amount, call.factor) = match (rule.handle, rule.size) {
-        (Place::OutArray, _) => (
-            registers.argument(rule.handle_arg - 1),
-            registers.argument(rule.handle_arg + 1),
-        ),
-        (_, Size::Unknown) => (0, 0),
-        (_, Size::Argument) => (registers.argument(rule.size_arg), 0),
-        (_, Size::Pitched) => (
-            registers.argument(rule.size_arg + 2),
-            registers.argument(rule.size_arg),
-        ),
-        (_, Size::Extent) => (
-            registers.argument(rule.size_arg) * registers.argument(rule.size_arg + 1),
-            handle + 8,
-        ),
-    };
     Some(())
 }
 
@@ -123,7 +102,7 @@ pub fn leave(context: &RetProbeContext) -> Option<()> {
             read_volatile(&(*context.regs).rsp),
         )
     };
-    let thread = crate::maps::borrow(THREADS.get_ptr_mut(process::ids().1))?;
+    let thread = thread::find(process::ids().1)?;
     let index = thread
         .calls
         .iter()
@@ -141,10 +120,16 @@ pub fn leave(context: &RetProbeContext) -> Option<()> {
     };
 
     if rule.action == Action::Release {
-        return count::finish_release(process, rule, call.handle, &call.ending, succeeded);
+        let (start, ending) = (call.handle, (&call.ending, call.factor));
+        if !succeeded {
+            return count::cancel_release(process, rule, start, ending);
+        }
+        count::finish_release(process, rule, ending);
+        let (next, end) = (start + call.factor, start + call.amount);
+        return count::release_range(process, rule.resource, next, end);
     }
     if !succeeded {
-        return is_out_of_memory(rule, result, call.handle)
+        return is_out_of_memory(rule, result, call.handle, call.amount)
             .then(|| count::refused(process, rule))?;
     }
     if !matches!(rule.action, Action::Acquire | Action::Retain) {
@@ -153,20 +138,20 @@ pub fn leave(context: &RetProbeContext) -> Option<()> {
     let handle = match rule.handle {
         Place::Returned => Some(result),
         Place::Out | Place::OutArray => read_user(call.handle),
-        Place::Argument | Place::Nowhere => Some(call.handle),
+        _ => Some(call.handle),
     };
     let Some(handle) = handle else {
         tally(Tally::UnreadableHandle);
         return count::acquire_unseen(process, rule, 1);
     };
-    if handle == 0 {
+    if handle == 0 || count::take_back(process, handle) {
         return None;
     }
     if rule.action == Action::Retain {
-        return count::retain(process, rule, handle);
+        return count::retain(process, rule, handle).map(drop);
     }
 
-    let factor = read_user(call.factor);
+    let factor = read_user::<u64>(call.factor);
     let (size, length) = if rule.handle == Place::OutArray {
         let capacity = call.amount as u32;
         (
@@ -186,27 +171,28 @@ pub fn leave(context: &RetProbeContext) -> Option<()> {
     }
     (thread.just_acquired, thread.just_acquired_resource) = (handle, rule.resource);
     count::acquire(process, rule, handle, size);
-    sample::acquired(
-        context,
-        process,
-        thread,
-        rule_index,
-        rule.resource,
-        handle,
-        size,
-    );
-    (length > 1).then(|| count::acquire_array(process, rule, array + 8, length - 1))?
+    if length > 1 {
+        count::acquire_array(process, rule, array + 8, length - 1);
+    }
+    let sample = sample::choose(process, rule.resource, handle, size)?;
+    if rule.tabled {
+        count::watch(process, rule, handle);
+    }
+    // Last, so that every path looks the same to a verifier, which then walks the stack's code once.
+    sample::acquired(context, process, thread, rule_index, &sample)
 }
 
 /// Whether a call that has failed was an acquire, and lacked memory.
 #[inline(always)]
-fn is_out_of_memory(rule: &Rule, result: u64, handle_argument: u64) -> bool {
+fn is_out_of_memory(rule: &Rule, result: u64, handle_argument: u64, size: u64) -> bool {
     let status = match rule.handle {
+        // Like `malloc`, it has no status.
+        Place::Returned if rule.handle_arg == 0 => return size != 0,
         Place::Returned => read_user(handle_argument).unwrap_or(0),
-        _ => result,
+        _ => result as i32,
     };
     let [lowest, highest] = rule.out_of_memory.map(i32::from);
-    rule.action == Action::Acquire && (lowest..=highest).contains(&(status as i32))
+    rule.action == Action::Acquire && (lowest..=highest).contains(&status)
 }
 
 /// The library calls its own functions directly. After an indirect call, a callback of the
@@ -214,7 +200,7 @@ fn is_out_of_memory(rule: &Rule, result: u64, handle_argument: u64) -> bool {
 #[inline(always)]
 fn follows_direct_call(return_address: u64) -> bool {
     const CALL: u8 = 0xe8;
-    read_user(return_address - 8)
+    read_user::<u64>(return_address - 8)
         .is_none_or(|code| (code >> 24) as u8 == CALL && matches!(code >> 56, 0 | 0xff))
 }
 
@@ -230,106 +216,30 @@ fn concerns_an_object(rule: &Rule, handle_argument: u64) -> bool {
 #[inline(always)]
 fn count_on_entry(
     process: &mut ProcessRecord,
+    thread: Option<&Thread>,
+    rule_index: u32,
     rule: &Rule,
     handle: u64,
-    registers: &Registers,
+    arguments: &Arguments,
 ) -> Option<()> {
     match rule.action {
         Action::Release => {
-            let mut ending = Ending::zeroed();
-            count::begin_release(process, rule, handle, &mut ending);
-            count::finish_release(process, rule, handle, &ending, true)
+            let (mut ending, mut size) = (Ending::zeroed(), 0);
+            let left = count::begin_release(process, rule, handle, (&mut ending, &mut size));
+            if left.is_some_and(count::is_watched) {
+                sample::reference(process, None, rule.resource, handle, arguments);
+            }
+            count::finish_release(process, rule, (&ending, size))
         }
-        Action::Retain if rule.handle == Place::Argument => count::retain(process, rule, handle),
-        Action::Acquire
-            if rule.size == Size::Argument && registers.argument(rule.size_arg) == 0 =>
-        {
-            None
+        Action::Retain if rule.handle == Place::Argument => {
+            count::is_watched(count::retain(process, rule, handle)?).then_some(())?;
+            let call = Some((thread?, rule_index));
+            sample::reference(process, call, rule.resource, handle, arguments)
         }
+        Action::Acquire if rule.size == Size::Argument && arguments.get(rule.size_arg) == 0 => None,
         Action::Acquire | Action::Retain => count::acquire_unseen(process, rule, 1),
+        Action::Doubt => count::doubt(process, rule),
+        Action::Lend => count::lend(process, handle),
         Action::Open | Action::Close | Action::Reset => count::open_or_close(process, rule, handle),
     }
-}
-
-impl Thread {
-    /// Whether another attachment of the same file has already run for this very call.
-    ///
-    /// The kernel runs the programs of a probe newest first, so within one call the attachments
-    /// fall. This stays true while attachments come and go, which electing one of them would not.
-    #[inline(always)]
-    fn has_seen(&mut self, probe: u64, attachment: u32) -> bool {
-        let seen = probe == self.last_probe && attachment < self.last_attachment;
-        (self.last_probe, self.last_attachment) = (probe, attachment);
-        seen
-    }
-
-    /// Whether a probed function has jumped here, so that this is still the same call.
-    #[inline(always)]
-    fn is_tail_call(&self, sp: u64, return_address: u64) -> bool {
-        may_be_trampoline(return_address) && self.calls.iter().any(|call| call.slot.at == sp)
-    }
-
-    /// Finds room for a call. Calls at or below it on the stack ended without a return probe.
-    #[inline(always)]
-    fn begin(&mut self, sp: u64) -> Option<&mut Call> {
-        let mut free = NESTED_CALLS - 1;
-        for (index, call) in self.calls.iter_mut().enumerate() {
-            if call.slot.at <= sp {
-                call.slot.at = 0;
-                free = index;
-            }
-        }
-        self.calls.get_mut(free)
-    }
-}
-
-/// The registers at a function's entry, by the System V ABI for x86-64.
-struct Registers {
-    arguments: [u64; 6],
-    sp: u64,
-    ip: u64,
-}
-
-impl Registers {
-    #[inline(always)]
-    fn read(context: *const pt_regs) -> Self {
-        // SAFETY: the context is the thread's registers. The reads are volatile because the
-        // verifier allows only fixed offsets into it, and LLVM would compute them.
-        unsafe {
-            let r = &*context;
-            let at = |register: &u64| read_volatile(register);
-            Self {
-                arguments: [
-                    at(&r.rdi),
-                    at(&r.rsi),
-                    at(&r.rdx),
-                    at(&r.rcx),
-                    at(&r.r8),
-                    at(&r.r9),
-                ],
-                sp: at(&r.rsp),
-                ip: at(&r.rip),
-            }
-        }
-    }
-
-    /// Counts from 1. Argument 0, which stands for none, is zero.
-    #[inline(always)]
-    fn argument(&self, number: u8) -> u64 {
-        let index = core::hint::black_box(u64::from(number).wrapping_sub(1));
-        match self.arguments.get(index as usize) {
-            Some(&value) => value,
-            None if number == 0 => 0,
-            None => read_user(self.sp + 8 * (index - 5)).unwrap_or(0),
-        }
-    }
-}
-
-#[inline(always)]
-pub fn read_user(address: u64) -> Option<u64> {
-    if address == 0 {
-        return None;
-    }
-    // SAFETY: the helper checks the address.
-    unsafe { bpf_probe_read_user(address as *const u64).ok() }
 }

@@ -1,6 +1,6 @@
 //! hipleak's probes. They know no runtime: each probe's cookie names a rule that says what to do.
 //!
-//! Everything is inlined into the five programs, since BPF calls pass at most five scalars.
+//! Everything is inlined into the programs, since BPF calls pass at most five scalars.
 #![no_std]
 #![no_main]
 #![feature(core_intrinsics)]
@@ -9,14 +9,17 @@
     reason = "core has no atomic read-modify-write for this target"
 )]
 
+mod arguments;
 mod atomic;
 mod call;
 mod count;
+mod handles;
 mod maps;
 mod page;
 mod process;
 mod sample;
 mod stack;
+mod thread;
 
 use aya_ebpf::macros::{perf_event, raw_tracepoint, uprobe, uretprobe};
 use aya_ebpf::programs::{PerfEventContext, ProbeContext, RawTracePointContext, RetProbeContext};
@@ -24,7 +27,7 @@ use aya_ebpf::programs::{PerfEventContext, ProbeContext, RawTracePointContext, R
 /// Runs when a probed function is entered.
 #[uprobe]
 pub fn enter(context: ProbeContext) -> u32 {
-    call::enter(&context);
+    call::enter(&context, false);
     0
 }
 
@@ -32,6 +35,23 @@ pub fn enter(context: ProbeContext) -> u32 {
 #[uretprobe]
 pub fn leave(context: RetProbeContext) -> u32 {
     call::leave(&context);
+    0
+}
+
+/// Stands for both from Linux 6.13, where an entry can decline its return probe by returning 1.
+#[uprobe]
+pub fn session(context: ProbeContext) -> u32 {
+    if call::is_entry(&context) {
+        return call::enter(&context, true).is_none().into();
+    }
+    call::leave(&RetProbeContext::new(context.regs.cast()));
+    0
+}
+
+/// Runs when any process or thread is made.
+#[raw_tracepoint(tracepoint = "sched_process_fork")]
+pub fn process_fork(context: RawTracePointContext) -> u32 {
+    process::forked(context.arg(1));
     0
 }
 

@@ -7,8 +7,8 @@ use aya_ebpf::macros::btf_map;
 use hipleak_common::{Config, Cookie, ExitRecord, HandleKey, Object, ProcessRecord, Rule, Tally};
 
 use crate::atomic;
-use crate::call::Thread;
-use crate::count::Held;
+use crate::handles::Held;
+use crate::thread::Thread;
 
 /// For tables whose size the daemon sets.
 const SET_AT_LOAD: usize = 4096;
@@ -59,7 +59,17 @@ pub fn config(field: impl FnOnce(&Config) -> &u32) -> u32 {
 /// Adds one, and returns the tally before.
 #[inline(always)]
 pub fn tally(which: Tally) -> u64 {
-    borrow(TALLIES.get_ptr_mut(which as u32)).map_or(0, |tally| atomic::add(tally, 1))
+    add_to_tally(which, 1)
+}
+
+#[inline(always)]
+pub fn add_to_tally(which: Tally, amount: i64) -> u64 {
+    borrow(TALLIES.get_ptr_mut(which as u32)).map_or(0, |tally| atomic::add(tally, amount as u64))
+}
+
+#[inline(always)]
+pub fn read_tally(which: Tally) -> u64 {
+    TALLIES.get(which as u32).map_or(0, |tally| *tally)
 }
 
 /// Borrows a value that a lookup found.

@@ -6,10 +6,10 @@ use aya_ebpf::helpers::{
 use aya_ebpf::programs::ProbeContext;
 use hipleak_common::{ExitRecord, ProcessRecord, Tally};
 
-use crate::atomic;
 use crate::maps::{
-    EXITS, OOM_VICTIMS, PROCESSES, THREADS, borrow, config, find_or_make, tally, zeroed,
+    EXITS, OOM_VICTIMS, PROCESSES, THREADS, borrow, config, find_or_make, read_tally, tally, zeroed,
 };
+use crate::{atomic, thread};
 
 /// The kernel's `MAX_PID_NS_LEVEL`.
 const DEEPEST_NAMESPACE: u64 = 32;
@@ -39,6 +39,7 @@ pub fn current(context: &ProbeContext) -> Option<&'static mut ProcessRecord> {
     }
     let pid = pid_in_daemons_namespace(current_task())?;
     let Some(record) = find_or_make(&PROCESSES, ids().0, &BLANK) else {
+        thread::mark_late(ids().0);
         if tally(Tally::ProcessTableFull) == 0 {
             aya_log_ebpf::warn!(
                 context,
@@ -49,8 +50,23 @@ pub fn current(context: &ProbeContext) -> Option<&'static mut ProcessRecord> {
         return None;
     };
     record.pid = pid;
+    // A full thread table may have lost the mark.
+    record.late = (thread::is_late(ids().0) || read_tally(Tally::ThreadTableFull) > 0).into();
     atomic::set_if_zero(&mut record.serial, tally(Tally::Serial) as u32 + 1);
     Some(record)
+}
+
+/// A child that is no thread holds copies of its parent's objects, until it executes a program.
+#[inline(always)]
+pub fn forked(child: u64) -> Option<()> {
+    if existing().is_none() && !thread::is_late(ids().0) {
+        return None;
+    }
+    if read::<u64>(child, config(|c| &c.layout.task_group_leader))? != child {
+        return None;
+    }
+    let pid = read(child, config(|c| &c.layout.task_thread_pid))?;
+    thread::mark_late(read(pid, config(|c| &c.layout.pid_numbers))?)
 }
 
 #[inline(always)]
@@ -68,7 +84,7 @@ pub fn thread_exits() -> Option<()> {
         ..zeroed()
     };
     for (failed, counter) in exit.failed.iter_mut().zip(&record.counters) {
-        *failed = counter.failed as u32;
+        *failed = counter.failed;
     }
     // Before the record goes, so that the daemon always finds one of the two.
     let _ = EXITS.insert(record.serial, &exit, 0);

@@ -3,11 +3,14 @@
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::{bpf_get_prandom_u32, bpf_ringbuf_query};
 use aya_ebpf::programs::RetProbeContext;
-use hipleak_common::{Counter, Object, ProcessRecord, Sample, StackSample, Tally};
+use hipleak_common::{
+    Cookie, Counter, Object, ProcessRecord, Sample, StackSample, Tally, ThreadStack,
+};
 
-use crate::call::Thread;
+use crate::arguments::{Arguments, read_user};
 use crate::count::counter;
 use crate::maps::{EVENTS, config, tally};
+use crate::thread::Thread;
 use crate::{atomic, process, stack};
 
 /// Samples a second while a count grows. In HIP 5.2's stream leak, 1 signal in 40 survives.
@@ -15,72 +18,129 @@ const WHILE_GROWING: u32 = 100;
 /// Samples a second otherwise.
 const WHILE_LEVEL: u32 = 8;
 
+/// `None` for an acquire that is not sampled.
+#[inline(always)]
+pub fn choose(process: &mut ProcessRecord, resource: u8, handle: u64, size: u64) -> Option<Sample> {
+    let at = process::now();
+    let weight = draw(counter(process, resource)?, at)?;
+    Some(Sample {
+        object: object(process, resource, handle)?,
+        at,
+        size,
+        weight,
+        pid: process.pid,
+    })
+}
+
 #[inline(always)]
 pub fn acquired(
     context: &RetProbeContext,
     process: &mut ProcessRecord,
     thread: &Thread,
     rule: u32,
+    sample: &Sample,
+) -> Option<()> {
+    let waiting = waiting();
+    if !has_room_for_stack(waiting) {
+        tally(Tally::StackSkipped);
+        return send(sample, waiting);
+    }
+    // SAFETY: the context is the thread's registers.
+    let registers = unsafe { &*context.regs };
+    // Inlined, as Linux 6.1 gives up on pruning paths once it has to follow one into a function.
+    send_with_stack(
+        process,
+        sample,
+        thread,
+        rule,
+        waiting,
+        #[inline(always)]
+        |stack| {
+            stack::capture(registers.rip, registers.rsp, registers.rbp, stack);
+        },
+    )
+}
+
+/// Tells of a reference to a sampled object, from a call's entry: of a retain, which comes with its
+/// thread and rule and takes the stack, or else of a release. It stands for no acquire, and its
+/// size is the caller's stack pointer, by which the ledger pairs the two.
+#[inline(always)]
+pub fn reference(
+    process: &mut ProcessRecord,
+    retain: Option<(&Thread, u32)>,
     resource: u8,
     handle: u64,
-    size: u64,
+    arguments: &Arguments,
 ) -> Option<()> {
-    let (serial, pid, at) = (process.serial, process.pid, process::now());
-    let counter = counter(process, resource)?;
-    let weight = draw(counter, at)?;
-    let object = Object {
-        handle,
-        serial,
-        resource: resource.into(),
-        epoch: counter.epoch as u16,
-    };
+    let sp = arguments.sp + 8;
     let sample = Sample {
-        object,
-        at,
-        size,
-        weight,
-        pid,
+        object: object(process, resource, handle)?,
+        at: process::now(),
+        size: sp,
+        weight: 0,
+        pid: process.pid,
     };
-
-    // Half of the ring is kept for releases: a lost one would leave a false survivor.
     let waiting = waiting();
-    if waiting + size_of::<StackSample>() as u64 > ring_size() / 2 {
-        tally(Tally::StackSkipped);
+    let Some((thread, rule)) = retain else {
         return send(&sample, waiting);
-    }
+    };
+    let ip = read_user(arguments.sp).filter(|_| has_room_for_stack(waiting))?;
+    send_with_stack(process, &sample, thread, rule, waiting, |stack| {
+        (stack.python.minor, stack.python.depth) = (0, 0);
+        stack::capture_native(ip, sp, arguments.bp, stack);
+    })
+}
+
+/// Half of the ring is kept for releases: a lost one would leave a false survivor.
+#[inline(always)]
+fn has_room_for_stack(waiting: u64) -> bool {
+    waiting + size_of::<StackSample>() as u64 <= ring_size() / 2
+}
+
+/// The time that it takes counts as the probes' cost, on top of the call's own.
+#[inline(always)]
+fn send_with_stack(
+    process: &mut ProcessRecord,
+    sample: &Sample,
+    thread: &Thread,
+    rule: u32,
+    waiting: u64,
+    capture: impl FnOnce(&mut ThreadStack),
+) -> Option<()> {
     let Some(mut entry) = EVENTS.reserve_untyped::<StackSample>(0) else {
         tally(Tally::RingFull);
         return None;
     };
     // SAFETY: the entry is ours until it is submitted, and any bytes are a valid `StackSample`.
-    // The context is the thread's registers.
-    let (event, registers) = unsafe { (entry.assume_init_mut(), &*context.regs) };
-    (event.sample, event.rule) = (sample, rule);
+    let event = unsafe { entry.assume_init_mut() };
+    (event.sample, event.rule) = (*sample, rule);
     for (outer, call) in event.outer.iter_mut().zip(&thread.calls) {
         *outer = call.slot;
     }
-    stack::capture(
-        registers.rip,
-        registers.rsp,
-        registers.rbp,
-        &mut event.stack,
-    );
+    capture(&mut event.stack);
     entry.submit(wakeup(waiting, size_of::<StackSample>()));
+    let cost = (process::now() - sample.at) / u64::from(Cookie::COST_UNIT_NS);
+    atomic::add(
+        &mut counter(process, sample.object.resource as u8)?.cost,
+        cost,
+    );
     Some(())
 }
 
 #[inline(always)]
-pub fn released(process: &mut ProcessRecord, resource: u8, handle: u64) -> Option<()> {
-    let serial = process.serial;
-    let counter = counter(process, resource)?;
-    let object = Object {
+fn object(process: &mut ProcessRecord, resource: u8, handle: u64) -> Option<Object> {
+    Some(Object {
         handle,
-        serial,
+        serial: process.serial,
         resource: resource.into(),
-        epoch: counter.epoch as u16,
-    };
-    if send(&object, waiting()).is_none() {
-        atomic::add(&mut counter.lost_releases, 1);
+        epoch: counter(process, resource)?.epoch as u16,
+    })
+}
+
+#[inline(always)]
+pub fn released(process: &mut ProcessRecord, resource: u8, handle: u64) -> Option<()> {
+    if send(&object(process, resource, handle)?, waiting()).is_none() {
+        atomic::add(&mut counter(process, resource)?.lost_releases, 1);
     }
     Some(())
 }

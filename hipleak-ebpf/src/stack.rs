@@ -15,13 +15,19 @@ static PYTHONS: Array<PythonLayout, { PYTHON_LAYOUTS as usize }> = Array::new();
 /// runs in the thread's context, and is most of that program's cost to the verifier.
 #[inline(always)]
 pub fn capture(ip: u64, sp: u64, bp: u64, stack: &mut ThreadStack) {
-    (stack.ip, stack.sp, stack.bp) = (ip, sp, bp);
     // SAFETY: `bytes` follows whole words, is larger than the scratch, and is filled only below.
     let scratch = unsafe { &mut *stack.bytes.as_mut_ptr().cast() };
     let layouts = |index| PYTHONS.get(index);
     stack
         .python
         .capture(&User, process::thread_pointer(), layouts, scratch);
+    capture_native(ip, sp, bp, stack);
+}
+
+/// The same without the Python frames, which it leaves as they are.
+#[inline(always)]
+pub fn capture_native(ip: u64, sp: u64, bp: u64, stack: &mut ThreadStack) {
+    (stack.ip, stack.sp, stack.bp) = (ip, sp, bp);
     stack.length = copy_native(sp, &mut stack.bytes);
 }
 

@@ -11,6 +11,8 @@ from typing import Any
 
 KERNEL = b".version 6.0\n.target sm_52\n.address_size 64\n.visible .entry k%d() { ret; }\n"
 MIB = 1 << 20
+# The start of a pool's properties and of an allocation's is the same.
+PINNED_ON_DEVICE_0 = (ctypes.c_int32 * 22)(1, 0, 1, 0)
 
 
 class Driver:
@@ -65,6 +67,8 @@ class Driver:
         self.hold("stream", 0, "cuStreamDestroy_v2", stream)
         self.hold("stream", 0, "cuStreamDestroy_v2", self.make("cuStreamCreateWithPriority", 1, 0))
         self.make_memory(stream)
+        self.make_mappings()
+        self.make_arrays()
         self.make_graphs(stream)
         self.load_module(number)
         library = self.make("cuLibraryLoadData", KERNEL % number, None, None, 0, None, None, 0)
@@ -85,11 +89,33 @@ class Driver:
         pages = (ctypes.c_char * MIB).from_buffer(mmap.mmap(-1, MIB))
         self.call("cuMemHostRegister_v2", pages, size, 0)
         self.hold("registered_memory", MIB, "cuMemHostUnregister", pages)
-        pinned_on_device_0 = (ctypes.c_int32 * 8)(1, 0, 1, 0)
-        physical = self.make("cuMemCreate", c_size_t(2 * MIB), pinned_on_device_0, c_uint64(0))
-        self.hold("virtual_memory", 2 * MIB, "cuMemRelease", physical)
-        floats_64_by_64 = (c_uint64 * 3)(64, 64, 0x20 | 1 << 32)
-        self.hold("array", 0, "cuArrayDestroy", self.make("cuArrayCreate_v2", floats_64_by_64))
+        pool = self.make("cuMemPoolCreate", PINNED_ON_DEVICE_0)
+        self.hold("memory_pool", 0, "cuMemPoolDestroy", pool)
+
+    def make_mappings(self) -> None:
+        """Maps three blocks side by side, unmaps two at once, and keeps the third and its handle."""
+        size, zero = c_size_t(2 * MIB), c_uint64(0)
+        start = self.make("cuMemAddressReserve", c_size_t(6 * MIB), zero, zero, zero)
+        for number in range(3):
+            physical = self.make("cuMemCreate", size, PINNED_ON_DEVICE_0, zero)
+            address = c_uint64(start.value + number * size.value)
+            self.call("cuMemMap", address, size, zero, physical, zero)
+            if number < 2:
+                self.call("cuMemRelease", physical)
+        self.call("cuMemUnmap", start, c_size_t(4 * MIB))
+        self.hold("virtual_memory", size.value, "cuMemRelease", physical)
+        self.hold("mapped_memory", size.value, "cuMemUnmap", address, size)
+
+    def make_arrays(self) -> None:
+        one_float, for_surfaces = 0x20 | 1 << 32, 2
+        flat = self.make("cuArrayCreate_v2", (c_uint64 * 3)(64, 32, one_float))
+        self.hold("array", 64 * 32 * 4, "cuArrayDestroy", flat)
+        deep = self.make("cuArray3DCreate_v2", (c_uint64 * 5)(16, 8, 4, one_float, for_surfaces))
+        self.hold("array", 16 * 8 * 4 * 4, "cuArrayDestroy", deep)
+        source, plain = (c_uint64 * 18)(0, deep.value), (c_uint64 * 13)()
+        texture = self.make("cuTexObjectCreate", source, plain, None)
+        self.hold("texture", 0, "cuTexObjectDestroy", texture)
+        self.hold("surface", 0, "cuSurfObjectDestroy", self.make("cuSurfObjectCreate", source))
 
     def make_graphs(self, stream: c_uint64) -> None:
         graph = self.make("cuGraphCreate", 0)
@@ -99,5 +125,7 @@ class Driver:
         self.call("cuStreamBeginCapture_v2", stream, 0)
         self.call("cuStreamEndCapture", stream, byref(captured))
         self.hold("graph", 0, "cuGraphDestroy", captured)
+        self.call("cuStreamBeginCaptureToGraph", stream, graph, None, None, c_size_t(0), 0)
+        self.call("cuStreamEndCapture", stream, byref(c_uint64()))
         executable = self.make("cuGraphInstantiateWithFlags", graph, c_uint64(0))
         self.hold("graph_exec", 0, "cuGraphExecDestroy", executable)

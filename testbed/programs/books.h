@@ -22,7 +22,7 @@
 #define TRY(name, ...) called(#name, name(__VA_ARGS__) == 0)
 #define DO(name, ...) REQUIRE(TRY(name, __VA_ARGS__))
 
-static struct account { const char *resource; long made, ended, bytes; } accounts[16];
+static struct account { const char *resource; long made, ended, bytes; } accounts[24];
 
 static inline bool called(const char *name, bool succeeded)
 {

@@ -147,6 +147,7 @@ fn calls(record: &Record, sampler: &Sampler) -> Calls {
         root_pid: record.key,
         serial: record.serial,
         guessed: record.guessed,
+        late: record.late,
         cost_seconds: record.cost(),
         no_python_frames: sampler.no_python_frames(record.serial),
         counts: (record.counters.iter())

@@ -1,11 +1,12 @@
 //! Says which layer the growth of a process comes from.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use super::caller::{self, Activity};
-use crate::catalog::{Resource, Runtime};
+use crate::catalog::{LeftOut, Resource, Runtime};
 use crate::model::observation::Quantity;
-use crate::model::{Diagnosis, Frame, Layer, Limit, Point, Process, ResourceUse, State};
+use crate::model::{Diagnosis, Frame, Layer, Limit, Point, Process, ResourceUse, Site, State};
 
 /// Healthy caches of kernels, graphs and buffers gain less than this once they are warm.
 const MANY_OBJECTS: f64 = 250.0;
@@ -57,6 +58,11 @@ fn diagnose(process: &Process) -> Option<Diagnosis> {
                 upper.resource
             ),
         ),
+        (None, Some(lower))
+            if let Some(found) = growing_site(&lower.sites, process).and_then(uncounted) =>
+        {
+            found
+        }
         (None, Some(lower)) => match maker(lower, process) {
             None => (
                 Layer::Application,
@@ -98,17 +104,46 @@ fn late_gain(history: &[Point]) -> f64 {
     latest - late.fold(latest, |lowest, &(_, value)| lowest.min(value))
 }
 
+fn growing_site<'a>(sites: &'a [Site], process: &Process) -> Option<&'a Site> {
+    let is_adding = |site: &&Site| caller::activity(site, process) == Activity::Adding;
+    sites.iter().find(is_adding).or(sites.first())
+}
+
+/// Whether the growth comes from a call whose own objects are not counted. Nothing then says
+/// whether the program releases them.
+fn uncounted(site: &Site) -> Option<(Layer, String)> {
+    // The outermost, which the program called.
+    let entry =
+        (site.frames.iter().rev()).find(|frame| Runtime::of_library(&frame.module).is_some())?;
+    let call = entry.function.as_deref()?;
+    let kind = LeftOut::of_call(call)?.what;
+    let reason = format!(
+        "The growth comes from {call}. hipleak does not count {kind}, so check that the program releases them."
+    );
+    Some((Layer::Uncounted, reason))
+}
+
+/// A sentence on what the process's runtimes may hold in the driver without a counted call.
+fn left_out_of_driver(process: &Process) -> String {
+    let kinds: BTreeSet<_> = (process.runtimes.iter())
+        .flat_map(|mapped| mapped.runtime.left_out())
+        .filter(|kind| kind.holds_driver_resources)
+        .map(|kind| kind.what)
+        .collect();
+    if kinds.is_empty() {
+        return String::new();
+    }
+    let kinds = Vec::from_iter(kinds).join(", ");
+    format!(" Objects that hipleak does not count could explain that: {kinds}.")
+}
+
 /// The runtime that makes these HSA objects, or `None` for the program itself.
 fn maker(used: &ResourceUse, process: &Process) -> Option<Runtime> {
-    let active = used
-        .sites
-        .iter()
-        .find(|site| caller::activity(site, process) == Activity::Adding);
     let above_hsa = |frame: &Frame| match Runtime::of_library(&frame.module) {
         None if frame.module.starts_with("libamdocl") => Some(Runtime::OpenCl),
         runtime => runtime.filter(|&runtime| runtime != Runtime::Hsa),
     };
-    match active.or(used.sites.first()) {
+    match growing_site(&used.sites, process) {
         Some(site) => site.frames.iter().find_map(above_hsa),
         None => [Runtime::Hip, Runtime::OpenCl]
             .into_iter()
@@ -172,16 +207,18 @@ fn beyond_the_calls(process: &Process) -> Option<(Layer, String)> {
         .map(|(_, words)| words)
         .collect();
     if !found.is_empty() {
+        let calls = if is_level {
+            "Every counted call balances"
+        } else {
+            "The counted calls hardly grow"
+        };
         return Some((
             Layer::BelowRuntime,
-            if is_level {
-                format!("Every counted call balances, yet {}.", found.join(" and "))
-            } else {
-                format!(
-                    "The counted calls hardly grow, yet {}.",
-                    found.join(" and ")
-                )
-            },
+            format!(
+                "{calls}, yet {}.{}",
+                found.join(" and "),
+                left_out_of_driver(process)
+            ),
         ));
     }
     let reason = if is_level {
@@ -189,7 +226,8 @@ fn beyond_the_calls(process: &Process) -> Option<(Layer, String)> {
     } else {
         "Memory grows by far more than any count of GPU objects."
     };
-    grows(Quantity::Memory).then(|| (Layer::Heap, reason.to_owned()))
+    let uncounted = caller::of_memory(process).and_then(uncounted);
+    grows(Quantity::Memory).then(|| uncounted.unwrap_or((Layer::Heap, reason.to_owned())))
 }
 
 /// Findings that are worth a sentence of their own.
@@ -209,7 +247,7 @@ fn notes(resources: &[ResourceUse]) -> Vec<String> {
 mod tests {
     use super::*;
     use crate::analysis::tracker::Meter;
-    use crate::model::{Footprint, Gauge, Site};
+    use crate::model::{Footprint, Gauge, RuntimeInfo};
 
     fn leaking(resource: Resource, callers: &[&str]) -> ResourceUse {
         let frame = |module: &&str| Frame {
@@ -307,6 +345,46 @@ mod tests {
             Some(Layer::BelowRuntime)
         );
         assert_eq!(layer(&[], &Footprint::default()), None);
+    }
+
+    #[test]
+    fn growth_that_an_uncounted_object_could_explain_is_neither_blamed_nor_cleared() {
+        let by = |call: &str| {
+            let mut used = leaking(Resource::HsaMemory, &["libamdhip64.so.7", "server"]);
+            let mut frames = used.sites[0].frames.to_vec();
+            frames[1].function = Some(call.to_owned());
+            (used.sites[0].frames, used.sites[0].samples) = (frames.into(), 100);
+            used
+        };
+        let growing = |used: ResourceUse| Gauge {
+            growth_per_second: 1e6,
+            history: vec![(0.0, 0.0), (100.0, 1e8), (200.0, 2e8)],
+            sites: used.sites,
+            ..Gauge::default()
+        };
+        for (call, beneath, in_memory) in [
+            ("hipLinkCreate", Layer::Uncounted, Layer::Uncounted),
+            ("hipMemcpy", Layer::Runtime, Layer::Heap),
+        ] {
+            assert_eq!(layer(&[by(call)], &Footprint::default()), Some(beneath));
+            let footprint = Footprint {
+                memory: Some(growing(by(call))),
+                ..Footprint::default()
+            };
+            assert_eq!(layer(&[], &footprint), Some(in_memory));
+        }
+
+        let mut process = Process::default();
+        process.footprint.vram = Some(growing(by("none")));
+        process.runtimes.push(RuntimeInfo {
+            runtime: Runtime::Cuda,
+            version: String::new(),
+            path: String::new(),
+            build_id: None,
+            advisories: Vec::new(),
+        });
+        let reason = diagnose(&process).unwrap().reason;
+        assert!(reason.contains("could explain that: contexts,"), "{reason}");
     }
 
     #[test]

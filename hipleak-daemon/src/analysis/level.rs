@@ -1,7 +1,8 @@
 //! Turns a kernel counter into a level, and says how far that can be trusted.
 //!
-//! The level may be negative: a process that was found late can release more than it was seen to
-//! acquire. The verdict needs that, so that a recycled pool is no growth; only the gauge stops at 0.
+//! A process that was found late releases objects that it was never seen to acquire. The verdict
+//! follows a level from which those are subtracted, even below zero, so that a recycled pool is no
+//! growth. The gauge shows what is known to be live.
 
 use crate::catalog::{Resource, Runtime};
 use crate::model::Accuracy;
@@ -112,16 +113,32 @@ impl Level {
         }
     }
 
+    /// The level that the verdict follows.
     pub fn objects(&self) -> f64 {
         (self.held).map_or(self.counted() + self.correction, |held| held.objects)
     }
 
-    /// Objects that the handle table does not hold are taken to be of its mean size.
     pub fn bytes(&self) -> f64 {
+        self.size_of(self.objects())
+    }
+
+    /// The objects and bytes that the gauges show.
+    pub fn outstanding(&self) -> (u64, u64) {
+        let objects = match self.basis {
+            Basis::Counted if self.resource.needs_table() => self.seen(),
+            // No fewer than none were live when the balance was at its lowest.
+            Basis::Counted => self.objects() + f64::from(self.counter.unmatched),
+            _ => self.objects(),
+        };
+        (gauge(objects), gauge(self.size_of(objects)))
+    }
+
+    /// Objects that the handle table does not hold are taken to be of its mean size.
+    fn size_of(&self, objects: f64) -> f64 {
         let held = self.seen() - f64::from(self.counter.spilled);
         let bytes = self.counter.bytes as f64;
         if held > 0.0 {
-            bytes + (self.objects() - held) * bytes / held
+            bytes + (objects - held) * bytes / held
         } else {
             bytes
         }
@@ -141,7 +158,7 @@ impl Level {
         let balance = self.counter.balance as f64;
         if !self.resource.needs_table() {
             balance
-        } else if self.has_strangers() {
+        } else if self.began_late() {
             // Only the balance knows of releases whose acquires were never seen.
             self.seen().min(balance)
         } else {
@@ -153,13 +170,15 @@ impl Level {
         self.counter.acquired as f64 - self.counter.released as f64
     }
 
-    /// HSA's last shutdown ends every object. The others' bulk releases end those of one device or
-    /// context, and the counter forgets the rest too.
     fn has_strangers(&self) -> bool {
-        match self.counter.epoch {
-            0 => self.doubts.late,
-            _ => self.resource.runtime() != Runtime::Hsa,
-        }
+        self.began_late() || self.counter.unmatched > 0
+    }
+
+    /// HSA's last shutdown ends every object. The others' bulk releases end those of one device or
+    /// context, and the counter forgets the rest too. In a late process no shutdown is known to be
+    /// the last.
+    fn began_late(&self) -> bool {
+        self.doubts.late || (self.counter.epoch > 0 && self.resource.runtime() != Runtime::Hsa)
     }
 }
 
@@ -201,6 +220,7 @@ mod tests {
     fn a_recycled_pool_from_before_the_attach_is_no_growth() {
         let recycled = Count {
             bytes: 4000,
+            unmatched: 10,
             ..counter(10, 0, 0)
         };
         let found_late = level(Resource::HipDeviceMemory, recycled, LATE);
@@ -212,11 +232,12 @@ mod tests {
             ),
             (0.0, 0.0, Accuracy::LowerBound)
         );
+        assert_eq!(found_late.outstanding(), (10, 4000));
         // Seen from birth, the unknown frees were of memory that hipleak does not count.
         let known = level(Resource::HipDeviceMemory, recycled, Doubts::default());
         assert_eq!(
             (known.objects(), known.bytes(), known.accuracy()),
-            (10.0, 4000.0, Accuracy::Exact)
+            (10.0, 4000.0, Accuracy::LowerBound)
         );
     }
 
@@ -238,12 +259,13 @@ mod tests {
     }
 
     #[test]
-    fn only_hsas_bulk_release_gives_an_exact_zero() {
-        for (resource, accuracy) in [
-            (Resource::HsaSignal, Accuracy::Exact),
-            (Resource::CudaEvent, Accuracy::LowerBound),
+    fn only_hsas_bulk_release_in_a_process_seen_from_birth_gives_an_exact_zero() {
+        for (resource, doubts, accuracy) in [
+            (Resource::HsaSignal, Doubts::default(), Accuracy::Exact),
+            (Resource::HsaSignal, LATE, Accuracy::LowerBound),
+            (Resource::CudaEvent, Doubts::default(), Accuracy::LowerBound),
         ] {
-            let mut level = level(resource, counter(5, 0, 5), LATE);
+            let mut level = level(resource, counter(5, 0, 5), doubts);
             level.correct(1000.0);
             assert_eq!(
                 (level.objects(), level.accuracy()),
@@ -254,7 +276,7 @@ mod tests {
                     epoch: 1,
                     ..counter(5, 5, 0)
                 },
-                LATE,
+                doubts,
                 None,
             );
             assert_eq!((level.objects(), level.accuracy()), (0.0, accuracy));

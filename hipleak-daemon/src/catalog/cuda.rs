@@ -6,12 +6,13 @@
 use hipleak_common::Size;
 
 use super::Resource::{
-    CudaArray, CudaDeviceMemory, CudaEvent, CudaGraph, CudaGraphExec, CudaHostMemory, CudaLibrary,
-    CudaModule, CudaRegisteredMemory, CudaStream, CudaVirtualMemory,
+    CudaArray, CudaDeviceMemory, CudaEvent, CudaGraph, CudaGraphExec, CudaHostMemory,
+    CudaIpcMemory, CudaLibrary, CudaMappedMemory, CudaMemoryPool, CudaModule, CudaRegisteredMemory,
+    CudaStream, CudaSurface, CudaTexture, CudaVirtualMemory,
 };
-use super::entry::{Bulk, EntryPoint, acquire, arg, out, release, retain};
+use super::entry::{Bulk, EntryPoint, acquire, arg, lend, moved_graph, out, release, retain};
 
-/// What goes with its context. Graphs, libraries and virtual memory do not.
+/// What goes with its context. Graphs, libraries, pools and virtual memory do not.
 const CONTEXT: Bulk = Bulk {
     first: CudaEvent,
     last: CudaModule,
@@ -32,11 +33,13 @@ pub const ENTRY_POINTS: &[EntryPoint] = &[
 
     acquire("cuMemAlloc_v2", CudaDeviceMemory, out(1)).size(2),
     acquire("cuMemAllocManaged", CudaDeviceMemory, out(1)).size(2),
-    acquire("cuMemAllocAsync", CudaDeviceMemory, out(1)).size(2).ended_by("cuMemFreeAsync"),
-    acquire("cuMemAllocFromPoolAsync", CudaDeviceMemory, out(1)).size(2).ended_by("cuMemFreeAsync"),
-    acquire("cuMemAllocAsync_ptsz", CudaDeviceMemory, out(1)).size(2).ended_by("cuMemFreeAsync_ptsz"),
-    acquire("cuMemAllocFromPoolAsync_ptsz", CudaDeviceMemory, out(1)).size(2).ended_by("cuMemFreeAsync_ptsz"),
+    acquire("cuMemAllocAsync", CudaDeviceMemory, out(1)).size(2).lasting().ended_by("cuMemFreeAsync"),
+    acquire("cuMemAllocFromPoolAsync", CudaDeviceMemory, out(1)).size(2).lasting().ended_by("cuMemFreeAsync"),
+    acquire("cuMemAllocAsync_ptsz", CudaDeviceMemory, out(1)).size(2).lasting().ended_by("cuMemFreeAsync_ptsz"),
+    acquire("cuMemAllocFromPoolAsync_ptsz", CudaDeviceMemory, out(1)).size(2).lasting().ended_by("cuMemFreeAsync_ptsz"),
     acquire("cuMemAllocPitch_v2", CudaDeviceMemory, out(1)).size_by(Size::Pitched, 2),
+    acquire("cuMemPoolImportPointer", CudaDeviceMemory, out(1)).lasting(),
+    acquire("cuExternalMemoryGetMappedBuffer", CudaDeviceMemory, out(1)),
     release("cuMemFree_v2", CudaDeviceMemory),
     release("cuMemFreeAsync", CudaDeviceMemory),
     release("cuMemFreeAsync_ptsz", CudaDeviceMemory),
@@ -49,22 +52,47 @@ pub const ENTRY_POINTS: &[EntryPoint] = &[
     acquire("cuMemHostRegister", CudaRegisteredMemory, arg(1)).size(2),
     release("cuMemHostUnregister", CudaRegisteredMemory),
 
+    acquire("cuIpcOpenMemHandle_v2", CudaIpcMemory, out(1)),
+    acquire("cuIpcOpenMemHandle", CudaIpcMemory, out(1)),
+    release("cuIpcCloseMemHandle", CudaIpcMemory),
+
+    acquire("cuMemPoolCreate", CudaMemoryPool, out(1)),
+    acquire("cuMemPoolImportFromShareableHandle", CudaMemoryPool, out(1)),
+    release("cuMemPoolDestroy", CudaMemoryPool),
+
     acquire("cuMemCreate", CudaVirtualMemory, out(1)).size(2),
     acquire("cuMemImportFromShareableHandle", CudaVirtualMemory, out(1)),
+    acquire("cuMulticastCreate", CudaVirtualMemory, out(1)),
     retain("cuMemRetainAllocationHandle", CudaVirtualMemory, out(1)),
     release("cuMemRelease", CudaVirtualMemory),
 
-    acquire("cuArrayCreate_v2", CudaArray, out(1)),
-    acquire("cuArray3DCreate_v2", CudaArray, out(1)),
-    acquire("cuMipmappedArrayCreate", CudaArray, out(1)).ended_by("cuMipmappedArrayDestroy"),
+    // Memory lives while it is mapped, also after its handle is released.
+    acquire("cuMemMap", CudaMappedMemory, arg(1)).size(2),
+    release("cuMemUnmap", CudaMappedMemory).size(2),
+
+    acquire("cuArrayCreate_v2", CudaArray, out(1)).size_by(Size::Array2D, 2),
+    acquire("cuArray3DCreate_v2", CudaArray, out(1)).size_by(Size::Array3D, 2),
+    acquire("cuMipmappedArrayCreate", CudaArray, out(1)).size_by(Size::Array3D, 2).ended_by("cuMipmappedArrayDestroy"),
+    acquire("cuExternalMemoryGetMappedMipmappedArray", CudaArray, out(1)).ended_by("cuMipmappedArrayDestroy"),
     release("cuArrayDestroy", CudaArray),
     release("cuMipmappedArrayDestroy", CudaArray),
+
+    acquire("cuTexObjectCreate", CudaTexture, out(1)),
+    release("cuTexObjectDestroy", CudaTexture),
+
+    acquire("cuSurfObjectCreate", CudaSurface, out(1)),
+    release("cuSurfObjectDestroy", CudaSurface),
 
     acquire("cuGraphCreate", CudaGraph, out(1)),
     acquire("cuGraphClone", CudaGraph, out(1)),
     acquire("cuStreamEndCapture", CudaGraph, out(2)),
     acquire("cuStreamEndCapture_ptsz", CudaGraph, out(2)),
+    // The body of a conditional node is captured into, and belongs to that node.
+    lend("cuStreamBeginCaptureToGraph", CudaGraph, arg(2)),
+    lend("cuStreamBeginCaptureToGraph_ptsz", CudaGraph, arg(2)),
     release("cuGraphDestroy", CudaGraph),
+    release("cuGraphAddNode", CudaGraph).of(moved_graph(5)),
+    release("cuGraphAddNode_v2", CudaGraph).of(moved_graph(6)),
 
     acquire("cuGraphInstantiate", CudaGraphExec, out(1)),
     acquire("cuGraphInstantiate_v2", CudaGraphExec, out(1)),

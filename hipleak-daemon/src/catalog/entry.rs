@@ -41,6 +41,11 @@ pub(super) const fn out_array(number: u8) -> Handle {
     Handle(Place::OutArray, number)
 }
 
+/// The argument points to the parameters of a graph's new node.
+pub(super) const fn moved_graph(number: u8) -> Handle {
+    Handle(Place::MovedGraph, number)
+}
+
 pub(super) const fn acquire(
     symbol: &'static str,
     resource: Resource,
@@ -59,7 +64,17 @@ pub(super) const fn retain(symbol: &'static str, resource: Resource, handle: Han
     row(symbol, Action::Retain, resource, resource.partner(), handle)
 }
 
-/// Every runtime takes the handle to release first.
+/// After this call, the resource may have objects that are not counted.
+pub(super) const fn doubt(symbol: &'static str, resource: Resource) -> EntryPoint {
+    row(symbol, Action::Doubt, resource, resource, NO_HANDLE).unchecked()
+}
+
+/// The acquire that ends what this call begins gives the handle back, and makes no object.
+pub(super) const fn lend(symbol: &'static str, resource: Resource, handle: Handle) -> EntryPoint {
+    row(symbol, Action::Lend, resource, resource, handle).unchecked()
+}
+
+/// Most calls take the handle to release first.
 pub(super) const fn release(symbol: &'static str, resource: Resource) -> EntryPoint {
     row(
         symbol,
@@ -115,6 +130,8 @@ const fn row(
         size: Size::Unknown,
         size_arg: 0,
         scope: 0,
+        lasting: false,
+        frees: 0,
         out_of_memory: resource.runtime().out_of_memory(),
     };
     EntryPoint {
@@ -132,11 +149,11 @@ impl EntryPoint {
 
     /// The family that it is paused with. Calls that end objects in bulk are never paused.
     pub fn family(&self) -> Option<Resource> {
-        matches!(
+        let is_bulk = matches!(
             self.rule.action,
-            Action::Acquire | Action::Retain | Action::Release
-        )
-        .then(|| self.resource().family())
+            Action::Open | Action::Close | Action::Reset
+        );
+        (!is_bulk).then(|| self.resource().family())
     }
 
     /// Whether counting it exactly takes a return probe.
@@ -154,7 +171,25 @@ impl EntryPoint {
         self
     }
 
-    /// It is called often and fails only for an invalid handle, so its return is not probed.
+    /// The handle is not the first argument.
+    pub(super) const fn of(mut self, Handle(place, argument): Handle) -> Self {
+        (self.rule.handle, self.rule.handle_arg) = (place, argument);
+        self
+    }
+
+    /// What it makes outlasts its context.
+    pub(super) const fn lasting(mut self) -> Self {
+        self.rule.lasting = true;
+        self
+    }
+
+    /// It also ends an array of these, as `clEnqueueSVMFree` does.
+    pub(super) const fn frees(mut self, resource: Resource) -> Self {
+        self.rule.frees = resource as u8;
+        self
+    }
+
+    /// It fails only for an invalid argument, or its result changes nothing, so its return is not probed.
     pub(super) const fn unchecked(mut self) -> Self {
         self.rule.success = Success::Assumed;
         self

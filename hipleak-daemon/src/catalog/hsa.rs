@@ -1,9 +1,10 @@
 //! libhsa-runtime64.
 
 use super::Resource::{
-    HsaExecutable, HsaMemory, HsaQueue, HsaRegisteredMemory, HsaSignal, HsaVirtualMemory,
+    HsaExecutable, HsaImage, HsaIpcMemory, HsaMappedMemory, HsaMemory, HsaQueue,
+    HsaRegisteredMemory, HsaSampler, HsaSignal, HsaVirtualMemory,
 };
-use super::entry::{Bulk, EntryPoint, acquire, arg, out, release, retain};
+use super::entry::{Bulk, EntryPoint, acquire, arg, doubt, out, release, retain};
 
 /// The last shutdown frees everything, with no destroy call.
 const RUNTIME: Bulk = Bulk {
@@ -20,6 +21,7 @@ pub const ENTRY_POINTS: &[EntryPoint] = &[
 
     acquire("hsa_queue_create", HsaQueue, out(8)),
     acquire("hsa_soft_queue_create", HsaQueue, out(6)),
+    doubt("hsa_amd_queue_create", HsaQueue),
     release("hsa_queue_destroy", HsaQueue),
 
     acquire("hsa_amd_memory_pool_allocate", HsaMemory, out(4)).size(2),
@@ -35,6 +37,21 @@ pub const ENTRY_POINTS: &[EntryPoint] = &[
     acquire("hsa_amd_vmem_import_shareable_handle", HsaVirtualMemory, out(2)),
     retain("hsa_amd_vmem_retain_alloc_handle", HsaVirtualMemory, out(1)),
     release("hsa_amd_vmem_handle_release", HsaVirtualMemory),
+
+    acquire("hsa_amd_vmem_map", HsaMappedMemory, arg(1)).size(2),
+    release("hsa_amd_vmem_unmap", HsaMappedMemory).size(2),
+
+    acquire("hsa_amd_ipc_memory_attach", HsaIpcMemory, out(5)).size(2),
+    release("hsa_amd_ipc_memory_detach", HsaIpcMemory),
+
+    acquire("hsa_ext_image_create", HsaImage, out(5)),
+    acquire("hsa_ext_image_create_with_layout", HsaImage, out(8)),
+    acquire("hsa_amd_image_create", HsaImage, out(6)),
+    release("hsa_ext_image_destroy", HsaImage).of(arg(2)),
+
+    acquire("hsa_ext_sampler_create", HsaSampler, out(3)),
+    acquire("hsa_ext_sampler_create_v2", HsaSampler, out(3)),
+    release("hsa_ext_sampler_destroy", HsaSampler).of(arg(2)),
 
     acquire("hsa_executable_create", HsaExecutable, out(4)),
     acquire("hsa_executable_create_alt", HsaExecutable, out(4)),

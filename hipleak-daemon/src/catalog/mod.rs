@@ -4,12 +4,14 @@ mod cuda;
 mod entry;
 mod hip;
 mod hsa;
+mod left_out;
 mod opencl;
 mod plan;
 mod pools;
 mod resource;
 
 pub use entry::EntryPoint;
+pub use left_out::LeftOut;
 pub use plan::Plan;
 pub(crate) use pools::{POOLS, Pool, Release, release};
 pub use resource::{Resource, Runtime};
@@ -76,13 +78,13 @@ mod tests {
                     row.symbol
                 );
                 assert!(
-                    row.rule.action != Action::Retain || row.rule.tabled,
+                    !matches!(row.rule.action, Action::Retain | Action::Doubt) || row.rule.tabled,
                     "{}",
                     row.symbol
                 );
-                // The probes end at most eight resources in one call.
+                // The probes end at most ten resources in one call.
                 assert!(
-                    row.rule.partner.abs_diff(row.rule.resource) < 8,
+                    row.rule.partner.abs_diff(row.rule.resource) < 10,
                     "{}",
                     row.symbol
                 );
@@ -103,6 +105,14 @@ mod tests {
                 entries.filter(|entry| entry.family().is_some() && entry.resource() == resource);
             let names = own.map(|entry| entry.symbol).chain([resource.name()]);
             assert_eq!(listed, names.collect());
+        }
+    }
+
+    #[test]
+    fn the_manual_names_what_is_left_out() {
+        let manual = include_str!("../../../docs/resources.md").replace('\n', " ");
+        for kind in Runtime::ALL.into_iter().flat_map(Runtime::left_out) {
+            assert!(manual.contains(kind.what), "{}", kind.what);
         }
     }
 

@@ -1,7 +1,10 @@
 //! libOpenCL, the loader. A vendor's library exports the same names and is never probed.
 
+use hipleak_common::Size;
+
 use super::Resource::{
     OpenClContext, OpenClEvent, OpenClKernel, OpenClMemory, OpenClProgram, OpenClQueue,
+    OpenClSampler, OpenClSvm,
 };
 use super::entry::{EntryPoint, acquire, arg, out, out_array, release, retain, returned};
 
@@ -22,7 +25,7 @@ pub const ENTRY_POINTS: &[EntryPoint] = &[
     acquire("clEnqueueReleaseEGLObjectsKHR", OpenClEvent, out(6)),
     acquire("clEnqueueMigrateMemObjects", OpenClEvent, out(7)),
     acquire("clEnqueueFillImage", OpenClEvent, out(8)),
-    acquire("clEnqueueSVMFree", OpenClEvent, out(8)),
+    acquire("clEnqueueSVMFree", OpenClEvent, out(8)).frees(OpenClSvm),
     acquire("clEnqueueSVMMemcpy", OpenClEvent, out(8)),
     acquire("clEnqueueSVMMemFill", OpenClEvent, out(8)),
     acquire("clEnqueueSVMMap", OpenClEvent, out(8)),
@@ -49,10 +52,10 @@ pub const ENTRY_POINTS: &[EntryPoint] = &[
     acquire("clCreateBuffer", OpenClMemory, returned(5)).size(3),
     acquire("clCreateBufferWithProperties", OpenClMemory, returned(6)).size(4),
     acquire("clCreateSubBuffer", OpenClMemory, returned(5)),
-    acquire("clCreateImage", OpenClMemory, returned(6)),
-    acquire("clCreateImage2D", OpenClMemory, returned(8)),
-    acquire("clCreateImage3D", OpenClMemory, returned(10)),
-    acquire("clCreateImageWithProperties", OpenClMemory, returned(7)),
+    acquire("clCreateImage", OpenClMemory, returned(6)).size_by(Size::Image, 3),
+    acquire("clCreateImage2D", OpenClMemory, returned(8)).size_by(Size::Image2D, 3),
+    acquire("clCreateImage3D", OpenClMemory, returned(10)).size_by(Size::Image3D, 3),
+    acquire("clCreateImageWithProperties", OpenClMemory, returned(7)).size_by(Size::Image, 4),
     acquire("clCreatePipe", OpenClMemory, returned(6)),
     acquire("clCreateFromGLBuffer", OpenClMemory, returned(4)),
     acquire("clCreateFromGLTexture", OpenClMemory, returned(6)),
@@ -62,6 +65,14 @@ pub const ENTRY_POINTS: &[EntryPoint] = &[
     acquire("clCreateFromEGLImageKHR", OpenClMemory, returned(6)),
     retain("clRetainMemObject", OpenClMemory, arg(1)).unchecked(),
     release("clReleaseMemObject", OpenClMemory).unchecked(),
+
+    acquire("clSVMAlloc", OpenClSvm, returned(0)).size(3),
+    release("clSVMFree", OpenClSvm).of(arg(2)).unchecked(),
+
+    acquire("clCreateSampler", OpenClSampler, returned(5)),
+    acquire("clCreateSamplerWithProperties", OpenClSampler, returned(3)),
+    retain("clRetainSampler", OpenClSampler, arg(1)).unchecked(),
+    release("clReleaseSampler", OpenClSampler).unchecked(),
 
     acquire("clCreateKernel", OpenClKernel, returned(3)),
     acquire("clCloneKernel", OpenClKernel, returned(2)),

@@ -59,7 +59,7 @@ fn counterparts(acquire: &EntryPoint) -> impl Iterator<Item = &'static str> {
     let retain = first(resource, Action::Retain).filter(|_| resource.runtime() == Runtime::OpenCl);
     [
         first(resource, Action::Release),
-        first(resource.family(), Action::Release),
+        first(resource.min(resource.partner()), Action::Release),
         retain,
     ]
     .into_iter()

@@ -131,17 +131,27 @@ macro_rules! resources {
 
 resources! {
     HsaSignal "hsa_signal" Hsa Counts,
-    HsaQueue "hsa_queue" Hsa Counts,
+    // Newer releases make queues and streams by calls whose releases a plain count would subtract.
+    HsaQueue "hsa_queue" Hsa References,
     HsaMemory "hsa_memory" Hsa Bytes,
     HsaRegisteredMemory "hsa_registered_memory" Hsa Bytes,
     HsaVirtualMemory "hsa_virtual_memory" Hsa Bytes,
+    HsaMappedMemory "hsa_mapped_memory" Hsa Bytes,
+    HsaIpcMemory "hsa_ipc_memory" Hsa Bytes,
+    HsaImage "hsa_image" Hsa Counts,
+    HsaSampler "hsa_sampler" Hsa Counts,
     HsaExecutable "hsa_executable" Hsa Counts,
-    HipStream "hip_stream" Hip Counts,
+    HipStream "hip_stream" Hip References,
     HipDeviceMemory "hip_device_memory" Hip Bytes,
     HipHostMemory "hip_host_memory" Hip Bytes,
-    HipArray "hip_array" Hip Counts,
+    HipIpcMemory "hip_ipc_memory" Hip Counts,
+    HipMemoryPool "hip_memory_pool" Hip Counts,
+    HipArray "hip_array" Hip Bytes,
     HipRegisteredMemory "hip_registered_memory" Hip Bytes,
     HipVirtualMemory "hip_virtual_memory" Hip Bytes,
+    HipMappedMemory "hip_mapped_memory" Hip Bytes,
+    HipTexture "hip_texture" Hip Counts,
+    HipSurface "hip_surface" Hip Counts,
     HipEvent "hip_event" Hip Counts,
     // A capture can end with a graph that the program already has.
     HipGraph "hip_graph" Hip References,
@@ -150,18 +160,25 @@ resources! {
     HipLibrary "hip_library" Hip Counts,
     OpenClEvent "opencl_event" OpenCl References,
     OpenClMemory "opencl_memory" OpenCl Bytes,
+    OpenClSvm "opencl_svm" OpenCl Bytes,
+    OpenClSampler "opencl_sampler" OpenCl References,
     OpenClKernel "opencl_kernel" OpenCl References,
     OpenClProgram "opencl_program" OpenCl References,
     OpenClQueue "opencl_queue" OpenCl References,
     OpenClContext "opencl_context" OpenCl References,
     CudaEvent "cuda_event" Cuda Counts,
-    CudaStream "cuda_stream" Cuda Counts,
+    CudaStream "cuda_stream" Cuda References,
     CudaDeviceMemory "cuda_device_memory" Cuda Bytes,
     CudaHostMemory "cuda_host_memory" Cuda Bytes,
     CudaRegisteredMemory "cuda_registered_memory" Cuda Bytes,
-    CudaArray "cuda_array" Cuda Counts,
+    CudaIpcMemory "cuda_ipc_memory" Cuda Counts,
+    CudaArray "cuda_array" Cuda Bytes,
+    CudaTexture "cuda_texture" Cuda Counts,
+    CudaSurface "cuda_surface" Cuda Counts,
     CudaModule "cuda_module" Cuda Counts,
     CudaVirtualMemory "cuda_virtual_memory" Cuda Bytes,
+    CudaMappedMemory "cuda_mapped_memory" Cuda Bytes,
+    CudaMemoryPool "cuda_memory_pool" Cuda Counts,
     CudaGraph "cuda_graph" Cuda References,
     CudaGraphExec "cuda_graph_exec" Cuda Counts,
     CudaLibrary "cuda_library" Cuda Counts,
@@ -193,10 +210,13 @@ impl Resource {
         }
     }
 
-    /// The first of itself and its partner. A family's probes come and go together.
+    /// The first of the resources that share a call with it. A family's probes come and go together.
     #[must_use]
     pub fn family(self) -> Self {
-        self.min(self.partner())
+        match self {
+            Self::OpenClSvm => Self::OpenClEvent,
+            other => other.min(other.partner()),
+        }
     }
 
     /// Whether counting it needs the kernel's handle table.

@@ -112,6 +112,9 @@ pub struct Calls {
     /// Whether some call that can fail was counted on entry.
     #[serde(skip_serializing_if = "is_default")]
     pub guessed: bool,
+    /// Whether it may hold objects from before its first counted call, as a forked child does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub late: bool,
     /// What the probes have cost it.
     pub cost_seconds: f64,
     pub counts: BTreeMap<Resource, Count>,
@@ -137,6 +140,8 @@ pub struct Count {
     pub lost_releases: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub failed: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub unmatched: u32,
 }
 
 impl From<&hipleak_common::Counter> for Count {
@@ -149,7 +154,8 @@ impl From<&hipleak_common::Counter> for Count {
             spilled: counter.spilled,
             epoch: counter.epoch,
             lost_releases: counter.lost_releases,
-            failed: counter.failed,
+            failed: counter.failed.into(),
+            unmatched: counter.unmatched,
         }
     }
 }

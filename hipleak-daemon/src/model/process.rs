@@ -310,6 +310,9 @@ pub enum Layer {
     BelowRuntime,
     /// Only ordinary memory grows. This is not a GPU leak.
     Heap,
+    /// The growth comes from a call whose objects are not counted, so it may be the program's or
+    /// the runtime's.
+    Uncounted,
 }
 
 impl Layer {
@@ -320,6 +323,7 @@ impl Layer {
             Self::Runtime => "runtime",
             Self::BelowRuntime => "below_runtime",
             Self::Heap => "heap",
+            Self::Uncounted => "uncounted",
         }
     }
 }

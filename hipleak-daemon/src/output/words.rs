@@ -188,6 +188,7 @@ pub fn layer(layer: Layer) -> &'static str {
         Layer::Runtime => "runtime",
         Layer::BelowRuntime => "below the runtime",
         Layer::Heap => "heap (ordinary memory)",
+        Layer::Uncounted => "objects that are not counted",
     }
 }
 

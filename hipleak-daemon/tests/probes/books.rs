@@ -110,6 +110,7 @@ fn hip_agrees_with_the_books() {
         "hip_array",
         "hip_device_memory",
         "hip_host_memory",
+        "hip_memory_pool",
         "hip_stream",
     ];
     let mut inexact = inexact(&metrics);

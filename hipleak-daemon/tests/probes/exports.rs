@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use hipleak_daemon::catalog::{Plan, Runtime};
+use hipleak_daemon::catalog::{LeftOut, Plan, Runtime};
 use hipleak_testbed::{Pocl, Process, Puppet, Release, Rocm, tools};
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSymbol};
@@ -14,27 +14,27 @@ use crate::support::*;
 
 /// An export with one of these words in its name may make or end an object.
 const VERBS: &str = "alloc attach clone close create destroy detach endcapture enqueue free import \
-    instantiate link load lock open register release reset retain";
+    instantiate link load lock map open register release reserve reset retain";
 
-/// Exports that are not in the catalog on purpose.
+/// Those that are neither counted nor left out.
 const PASSED_OVER: &[&str] = &[
     // They make and end nothing.
     "*allback* *_handler *Get* *_get_* *Occupancy* hipCreateChannelDesc *Upload* *FindInClone \
-     *AttachMem* hsa_signal_*release hsa_signal_load_* hsa_queue_*_index_* hsa_executable_load_* hsa_executable_freeze \
-     hsa_amd_ipc_signal_create hsa_memory_*register hsa_amd_spm_* hip*Ctx* clUnload* \
-     clEnqueueBarrier clEnqueueWaitForEvents cuCtxResetPersistingL2Cache cuFunc* cudbg*",
-    // Their objects are of a kind that is not counted.
-    "__hip* *hiprtc* *Sampler* *_sampler_* *_image_* *Tex* *Surf* *External* *Graphics* *MemPool* \
-     *Node *UserObject* *Ipc*Mem* *_ipc_memory_* *_dmabuf *AddressFree *_address_* hipLink* cuLink* \
-     hsa_code_object_* hsa_ext_program_* hsa_signal_group_* hsa_ven_* clSVM* cl*Device clCreateSubDevices* \
-     cl*DeviceEXT cu*CtxCreate* cuCtxAttach cuCtxDetach cuGL* cuEGL* cuMulticast*",
+     *AttachMem* hsa_signal_*release hsa_signal_load_* hsa_queue_*_index_* hsa_executable_load_* \
+     hsa_executable_freeze hsa_amd_ipc_signal_create hsa_amd_ipc_memory_create hsa_memory_*register \
+     hsa_ext_image_import hip*Ctx* clUnload* clEnqueueBarrier clEnqueueWaitForEvents \
+     cuCtxResetPersistingL2Cache cuFunc* cudbg* *TexRefSet* cuTensorMap* *ExternalSemaphores* *MemMapArrayAsync*",
     // CUDA's first interface, with 32-bit device pointers.
     "cuMemAlloc cuMemAllocHost cuMemAllocPitch cuMemFree cuArrayCreate cuArray3DCreate",
 ];
 
+/// Entry points that came after ROCm 7.2.4 and CUDA 12.2.
+const TOO_NEW: &str = "hsa_amd_queue_create hipExecutionCtx* cuGreenCtx* cuStreamBeginCaptureToGraph* \
+    cuGraphAddNode_v2";
+
 /// Entry points that came after ROCm 5.2.3.
-const SINCE_ROCM_5_2: &str = "hsa_amd_vmem_* hipStreamEndCapture_spt hipGraphInstantiateWithParams \
-    hipModuleLoadFatBinary hipLibrary*";
+const SINCE_ROCM_5_2: &str = "hsa_amd_vmem_* hsa_ext_sampler_create_v2 hipStreamEndCapture_spt \
+    hipGraphInstantiateWithParams hipModuleLoadFatBinary hipLibrary* hip*SurfaceObject";
 
 fn matches(patterns: &str, symbol: &str) -> bool {
     patterns
@@ -53,7 +53,7 @@ fn assert_agrees(runtime: Runtime, library: &Path, too_new: &str) {
 
     let unknown: Vec<_> = listed
         .difference(&exports)
-        .filter(|s| !matches(too_new, s))
+        .filter(|s| !matches(too_new, s) && !matches(TOO_NEW, s))
         .collect();
     assert!(unknown.is_empty(), "{runtime} does not export {unknown:?}");
     let unlisted: Vec<_> = (exports.difference(&listed))
@@ -63,15 +63,19 @@ fn assert_agrees(runtime: Runtime, library: &Path, too_new: &str) {
                 .any(|verb| symbol.to_lowercase().contains(verb))
         })
         .filter(|symbol| !PASSED_OVER.iter().any(|patterns| matches(patterns, symbol)))
+        .filter(|symbol| LeftOut::of_call(symbol).is_none())
         .collect();
-    assert!(unlisted.is_empty(), "the catalog lacks {unlisted:?}");
+    assert!(
+        unlisted.is_empty(),
+        "{unlisted:?} are neither counted nor named as left out"
+    );
     let plan = Plan::new(runtime, |symbol| exports.contains(symbol));
     assert!(plan.disabled.is_empty(), "{:?}", plan.disabled);
 }
 
 #[test]
 #[ignore = "needs the real libraries; run cargo xtask test"]
-fn the_catalog_has_every_acquire_and_release_and_no_typo() {
+fn every_acquire_and_release_is_counted_or_named_as_left_out() {
     let release = Release::selected().unwrap();
     let rocm = release.install().unwrap();
     let too_new = if release == Release::V7_2_4 {
@@ -82,7 +86,7 @@ fn the_catalog_has_every_acquire_and_release_and_no_typo() {
     assert_agrees(Runtime::Hsa, &rocm.hsa, too_new);
     assert_agrees(Runtime::Hip, &rocm.hip, too_new);
     assert_agrees(Runtime::OpenCl, &Pocl::copy().unwrap().loader(), "");
-    assert_agrees(Runtime::Cuda, &tools::libcuda().unwrap(), "cuGreenCtx*");
+    assert_agrees(Runtime::Cuda, &tools::libcuda().unwrap(), "");
 }
 
 #[test]

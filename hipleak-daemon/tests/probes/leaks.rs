@@ -68,6 +68,18 @@ fn a_kernel_enqueued_with_an_event_that_is_never_released_is_called_leaking() {
 
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
+fn the_retain_that_is_never_matched_is_blamed_and_not_the_enqueue() {
+    let pocl = Pocl::copy().unwrap();
+    let daemon = daemon().libraries([pocl.loader()]);
+    let daemon = daemon.args(["--interval", "1s"]).start();
+    let leaker = enqueue(&pocl, ["marker", "50", "-1"]);
+    let report = blamed(&daemon, &leaker, EVENT, State::Growing, "wrap_event");
+    let site = &used(&report, EVENT).unwrap().sites[0];
+    assert_eq!(site.frames[0].function.as_deref(), Some("clRetainEvent"));
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
 fn a_full_handle_table_hides_no_leak_and_invents_none() {
     let pocl = Pocl::copy().unwrap();
     let daemon = daemon()

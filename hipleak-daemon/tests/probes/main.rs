@@ -2,6 +2,7 @@
 //!
 //! Each test traces its own copy of the libraries, or runs in a PID namespace of its own.
 
+mod accuracy;
 mod books;
 mod budget;
 mod containers;
@@ -19,6 +20,7 @@ mod leaks;
 mod lifecycle;
 mod pages;
 mod python;
+mod returns;
 mod selection;
 mod startup;
 mod support;

@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path;
 
-use hipleak_daemon::catalog::{Plan, Resource, Runtime};
+use hipleak_daemon::catalog::{EntryPoint, Plan, Resource, Runtime};
 use hipleak_daemon::collect::bpf::{Exit, Links, Options, Probes, Site};
 use hipleak_daemon::collect::elf::Inspection;
 use hipleak_daemon::collect::procfs::Host;
 use hipleak_testbed::{Puppet, Rocm, wait_for};
 
-pub fn load(handles: u32) -> Probes {
+use crate::support::hsa_puppet;
+
+fn load(processes: u32) -> Probes {
     let options = Options {
-        processes: 64,
-        handles,
+        processes,
+        handles: 1024,
         ring_size: 1 << 20,
         entry_only: false,
         perf_links: false,
@@ -21,11 +23,11 @@ pub fn load(handles: u32) -> Probes {
     Probes::load(options, &Host::default()).unwrap()
 }
 
-pub fn attach(probes: &Probes, runtime: Runtime, library: &Path) -> Links {
+fn attach(probes: &Probes, runtime: Runtime, library: &Path) -> Links {
     let file = File::open(library).unwrap();
     let inspection = Inspection::read(&file, library, runtime).unwrap();
     let plan = Plan::new(runtime, |symbol| inspection.exports(symbol));
-    let site = |(rule, entry): (u32, &'static hipleak_daemon::catalog::EntryPoint)| {
+    let site = |(rule, entry): (u32, &'static EntryPoint)| {
         let placement = inspection.placements(&[entry.symbol]).pop_first()?.1;
         Some(Site {
             rule,
@@ -47,7 +49,7 @@ fn exit_of(probes: &Probes, pid: u32) -> Exit {
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
 fn an_exit_keeps_its_status_and_the_allocations_that_lacked_memory() {
-    let (rocm, probes) = (Rocm::selected(), load(1024));
+    let (rocm, probes) = (Rocm::selected(), load(64));
     let _links = attach(&probes, Runtime::Hip, &rocm.hip());
     for ending in ["exit", "no such command", "kill"] {
         let mut puppet = Puppet::start(&rocm);
@@ -67,4 +69,23 @@ fn an_exit_keeps_its_status_and_the_allocations_that_lacked_memory() {
         let failed = BTreeMap::from([(Resource::HipDeviceMemory, 2)]);
         assert_eq!(exit.failed, failed);
     }
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_process_that_met_a_full_process_table_is_known_to_be_late() {
+    let (rocm, probes) = (Rocm::selected(), load(1));
+    let _links = attach(&probes, Runtime::Hsa, &rocm.hsa());
+    let the_record = || {
+        let [record] = &probes.tables.records()[..] else {
+            panic!("the table holds one process");
+        };
+        (record.pid, record.late)
+    };
+    let (mut first, mut second) = (hsa_puppet(&rocm), hsa_puppet(&rocm));
+    second.tell("create 10");
+    assert_eq!(the_record(), (first.pid(), false));
+    first.process.kill();
+    second.tell("create 1");
+    assert_eq!(the_record(), (second.pid(), true));
 }

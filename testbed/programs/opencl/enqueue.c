@@ -3,6 +3,7 @@
  *
  * Enqueues RATE commands a second, each with an event, until it is killed. It keeps the newest
  * KEPT events, with two references to each as a C++ wrapper would. With 0 it releases none.
+ * With -1 it keeps none, but for a retain that nothing matches.
  */
 // cc: -O0
 #include <time.h>
@@ -28,6 +29,9 @@ cl_event submit(void)
     return event;
 }
 
+void wrap_event(cl_event event) { REQUIRE(!clRetainEvent(event)); }
+void borrow_event(cl_event event) { REQUIRE(!clRetainEvent(event) && !clReleaseEvent(event)); }
+
 static void set_up(bool with_kernel)
 {
     const char *source = "kernel void nothing(void) {}";
@@ -49,7 +53,7 @@ int main(int argc, char **argv)
 {
     REQUIRE(argc == 4);
     const long rate = atol(argv[2]), kept = atol(argv[3]);
-    cl_event *ring = calloc(kept, sizeof *ring);
+    cl_event *ring = calloc(labs(kept), sizeof *ring);
     struct timespec due;
     set_up(!strcmp(argv[1], "kernel"));
     puts("start");
@@ -59,7 +63,13 @@ int main(int argc, char **argv)
     for (long count = 0;;) {
         for (long i = 0; i < rate / BATCHES_PER_SECOND; i++) {
             cl_event event = submit();
-            if (!kept)
+            if (kept < 0) {
+                borrow_event(event);
+                wrap_event(event);
+                borrow_event(event);
+                REQUIRE(!clReleaseEvent(event));
+            }
+            if (kept <= 0)
                 continue;
             cl_event *slot = &ring[count++ % kept];
             REQUIRE(!*slot || (!clReleaseEvent(*slot) && !clReleaseEvent(*slot)));

@@ -8,6 +8,7 @@
 #define MEMORY "opencl_memory"
 #define KERNEL "opencl_kernel"
 #define PROGRAM "opencl_program"
+#define SVM "opencl_svm"
 
 /* Calls a function that returns a new object. */
 #define NEW(resource, bytes, name, ...) keep(resource, bytes, #name, name(__VA_ARGS__))
@@ -107,10 +108,10 @@ static void memory(void)
     const cl_buffer_region part = { 0, 128 };
     buffers[0] = NEW(MEMORY, 4096, clCreateBuffer, context, 0, 4096, NULL, NULL);
     buffers[1] = NEW(MEMORY, 8193, clCreateBufferWithProperties, context, NULL, 0, 8193, NULL, NULL);
-    images[0] = NEW(MEMORY, 0, clCreateImage, context, 0, &format, &square, NULL, NULL);
-    images[1] = NEW(MEMORY, 0, clCreateImageWithProperties, context, NULL, 0, &format, &square, NULL, NULL);
-    NEW(MEMORY, 0, clCreateImage2D, context, 0, &format, 4, 4, 0, NULL, NULL);
-    NEW(MEMORY, 0, clCreateImage3D, context, 0, &format, 4, 4, 4, 0, 0, NULL, NULL);
+    images[0] = NEW(MEMORY, 64, clCreateImage, context, 0, &format, &square, NULL, NULL);
+    images[1] = NEW(MEMORY, 64, clCreateImageWithProperties, context, NULL, 0, &format, &square, NULL, NULL);
+    NEW(MEMORY, 4 * 5 * 7, clCreateImage2D, context, 0, &format, 5, 7, 0, NULL, NULL);
+    NEW(MEMORY, 4 * 5 * 7 * 3, clCreateImage3D, context, 0, &format, 5, 7, 3, 0, 0, NULL, NULL);
     REQUIRE(!clCreateBuffer(context, 0, 0, NULL, NULL));
 
     cl_mem whole = NEW(MEMORY, 1001, clCreateBuffer, context, 0, 1001, NULL, NULL);
@@ -118,6 +119,34 @@ static void memory(void)
     DO(clReleaseMemObject, view);
     ended(MEMORY, 0);
     RETAIN_THEN_END(MEMORY, 1001, MemObject, whole);
+}
+
+/* Each format and each shape, with the size that the runtime gives for a pixel. */
+static void images_of_every_kind(void)
+{
+    static const struct { cl_mem_object_type type; long pixels; } shapes[] = {
+        { CL_MEM_OBJECT_IMAGE1D, 5 }, { CL_MEM_OBJECT_IMAGE1D_ARRAY, 5 * 11 }, { CL_MEM_OBJECT_IMAGE2D, 5 * 7 },
+        { CL_MEM_OBJECT_IMAGE2D_ARRAY, 5 * 7 * 11 }, { CL_MEM_OBJECT_IMAGE3D, 5 * 7 * 3 },
+    };
+    cl_image_format formats[256];
+    cl_uint count;
+    DO(clGetSupportedImageFormats, context, CL_MEM_READ_WRITE, CL_MEM_OBJECT_IMAGE2D, 256, formats, &count);
+    REQUIRE(count >= 5 && count <= 256);
+    for (cl_uint i = 0; i < count; i++) {
+        const cl_image_desc shape = { .image_type = shapes[i % 5].type, 5, 7, 3, 11 };
+        size_t pixel;
+        cl_mem image = clCreateImage(context, 0, &formats[i], &shape, NULL, NULL);
+        REQUIRE(!clGetImageInfo(image, CL_IMAGE_ELEMENT_SIZE, sizeof pixel, &pixel, NULL));
+        made(MEMORY, pixel * shapes[i % 5].pixels);
+    }
+    const cl_image_desc view = { .image_type = CL_MEM_OBJECT_IMAGE1D_BUFFER, 5, .buffer = buffers[0] };
+    NEW(MEMORY, 0, clCreateImage, context, 0, formats, &view, NULL, NULL);
+    audit("images");
+
+    NEW("opencl_sampler", 0, clCreateSampler, context, CL_FALSE, CL_ADDRESS_CLAMP, CL_FILTER_NEAREST, NULL);
+    const cl_sampler_properties nearest[] = { CL_SAMPLER_FILTER_MODE, CL_FILTER_NEAREST, 0 };
+    cl_sampler sampler = NEW("opencl_sampler", 0, clCreateSamplerWithProperties, context, nearest, NULL);
+    RETAIN_THEN_END("opencl_sampler", 0, Sampler, sampler);
 }
 
 static void nothing(void *unused) { (void)unused; }
@@ -167,17 +196,30 @@ static void transfers(void)
     audit("transfers");
 }
 
-/* The events count. The memory does not. */
+static void free_one(cl_command_queue unused, cl_uint count, void **pointers, void *user)
+{
+    (void)unused, (void)count, (void)user;
+    clSVMFree(context, pointers[0]);
+    called("clSVMFree", true);
+}
+
 static void shared_virtual_memory(void)
 {
-    void *shared = clSVMAlloc(context, CL_MEM_READ_WRITE, 4096, 0);
-    REQUIRE(shared);
+    void *blocks[4];
+    for (int i = 0; i < 4; i++)
+        blocks[i] = NEW(SVM, 4096 << i, clSVMAlloc, context, CL_MEM_READ_WRITE, 4096 << i, 0);
+    void *shared = blocks[0];
+    REQUIRE(!clSVMAlloc(context, CL_MEM_READ_WRITE, 0, 0));
+    audit("shared virtual memory");
     ENQUEUE(clEnqueueSVMMemFill, shared, pattern, 4, 64);
     ENQUEUE(clEnqueueSVMMemcpy, CL_TRUE, shared, shared + 64, 64);
     ENQUEUE(clEnqueueSVMMigrateMem, 1, (const void **)&shared, NULL, 0);
     DO(clEnqueueSVMMap, queue, CL_TRUE, CL_MAP_READ, shared, 64, 0, NULL, new_event());
     DO(clEnqueueSVMUnmap, queue, shared, 0, NULL, new_event());
-    DO(clEnqueueSVMFree, queue, 1, &shared, NULL, NULL, 0, NULL, new_event());
+    DO(clEnqueueSVMFree, queue, 2, blocks, NULL, NULL, 0, NULL, NULL);
+    DO(clEnqueueSVMFree, queue, 1, blocks + 2, free_one, NULL, 0, NULL, new_event());
+    for (int i = 0; i < 3; i++)
+        ended(SVM, 4096 << i);
     DO(clFinish, queue);
 }
 
@@ -186,6 +228,7 @@ int main(void)
     contexts_and_queues();
     programs_and_kernels();
     memory();
+    images_of_every_kind();
     commands();
     transfers();
     shared_virtual_memory();

@@ -18,6 +18,8 @@ WEAK hipModuleLoadFatBinary(hipModule_t *, const void *);
 WEAK hipLibraryLoadData(void **, const void *, void *, void *, unsigned, void *, void *, unsigned);
 WEAK hipLibraryLoadFromFile(void **, const char *, void *, void *, unsigned, void *, void *, unsigned);
 WEAK hipLibraryUnload(void *);
+WEAK hipCreateSurfaceObject(void **, const hipResourceDesc *);
+WEAK hipDestroySurfaceObject(void *);
 
 #define DEVICE "hip_device_memory"
 #define HOST "hip_host_memory"
@@ -114,6 +116,11 @@ static void ordered_memory(void)
     while (next > objects + 1)
         DO(hipFreeAsync, newest(), stream);
     END_ALL(hipFree);
+
+    const hipMemPoolProps on_device = { .allocType = hipMemAllocationTypePinned, .location.type = hipMemLocationTypeDevice };
+    MAY_MAKE("hip_memory_pool", 0, hipMemPoolCreate, OUT, &on_device);
+    audit("pools");
+    END_ALL(hipMemPoolDestroy);
 }
 
 static void registered_memory(void)
@@ -139,21 +146,42 @@ static void virtual_memory(void)
 
 static void arrays(void)
 {
-    const hipChannelFormatDesc bytes = { .x = 8, .f = hipChannelFormatKindUnsigned };
-    const HIP_ARRAY_DESCRIPTOR flat = { 16, 16, HIP_AD_FORMAT_UNSIGNED_INT8, 1 };
-    HIP_ARRAY3D_DESCRIPTOR deep = { 16, 16, 16, HIP_AD_FORMAT_UNSIGNED_INT8, 1, 0 };
-    const hipExtent extent = { 16, 16, 16 };
-    MAY_MAKE("hip_array", 0, hipMallocArray, OUT, &bytes, 16, 16, 0);
-    MAY_MAKE("hip_array", 0, hipMalloc3DArray, OUT, &bytes, extent, 0);
+    const hipChannelFormatDesc pixel = { .x = 16, .y = 16, .f = hipChannelFormatKindUnsigned };
+    const HIP_ARRAY_DESCRIPTOR flat = { 16, 7, HIP_AD_FORMAT_FLOAT, 4 };
+    HIP_ARRAY3D_DESCRIPTOR deep = { 16, 5, 3, HIP_AD_FORMAT_UNSIGNED_INT8, 2, 0 };
+    const hipExtent extent = { 16, 11, 13 };
+    MAY_MAKE("hip_array", 4 * 16 * 9, hipMallocArray, OUT, &pixel, 16, 9, 0);
+    MAY_MAKE("hip_array", 4 * 16 * 11 * 13, hipMalloc3DArray, OUT, &pixel, extent, 0);
     audit("arrays");
     END_ALL(hipFreeArray);
-    MAY_MAKE("hip_array", 0, hipArrayCreate, OUT, &flat);
-    MAY_MAKE("hip_array", 0, hipArray3DCreate, OUT, &deep);
+    MAY_MAKE("hip_array", 16 * 16 * 7, hipArrayCreate, OUT, &flat);
+    MAY_MAKE("hip_array", 2 * 16 * 5 * 3, hipArray3DCreate, OUT, &deep);
+    audit("arrays by descriptor");
     END_ALL(hipArrayDestroy);
-    MAY_MAKE("hip_array", 0, hipMallocMipmappedArray, OUT, &bytes, extent, 1, 0);
+    MAY_MAKE("hip_array", 4 * 16 * 11 * 13, hipMallocMipmappedArray, OUT, &pixel, extent, 1, 0);
     END_ALL(hipFreeMipmappedArray);
-    MAY_MAKE("hip_array", 0, hipMipmappedArrayCreate, OUT, &deep, 1);
+    MAY_MAKE("hip_array", 2 * 16 * 5 * 3, hipMipmappedArrayCreate, OUT, &deep, 1);
     END_ALL(hipMipmappedArrayDestroy);
+}
+
+static void textures_and_surfaces(void)
+{
+    const hipChannelFormatDesc pixel = { .x = 32, .f = hipChannelFormatKindFloat };
+    const hipTextureDesc plain = { 0 };
+    const HIP_TEXTURE_DESC plain_too = { 0 };
+    MAKE("hip_array", 4 * 16 * 16, hipMallocArray, OUT, &pixel, 16, 16, 0);
+    const hipResourceDesc source = { .resType = hipResourceTypeArray, .res.array.array = objects->handle };
+    const HIP_RESOURCE_DESC source_too = { .resType = HIP_RESOURCE_TYPE_ARRAY, .res.array.hArray = objects->handle };
+    MAKE("hip_texture", 0, hipCreateTextureObject, OUT, &source, &plain, NULL);
+    MAKE("hip_texture", 0, hipTexObjectCreate, OUT, &source_too, &plain_too, NULL);
+    if (hipCreateSurfaceObject)
+        MAKE("hip_surface", 0, hipCreateSurfaceObject, OUT, &source);
+    audit("textures and surfaces");
+    if (hipCreateSurfaceObject)
+        DO(hipDestroySurfaceObject, newest());
+    DO(hipTexObjectDestroy, newest());
+    DO(hipDestroyTextureObject, newest());
+    END_ALL(hipFreeArray);
 }
 
 static void graphs(void)
@@ -243,6 +271,7 @@ int main(void)
     registered_memory();
     virtual_memory();
     arrays();
+    textures_and_surfaces();
     graphs();
     modules();
     audit("releases");

@@ -2,6 +2,7 @@
 // cc: -Wno-deprecated-declarations
 #include <hsa/hsa.h>
 #include <hsa/hsa_ext_amd.h>
+#include <hsa/hsa_ext_image.h>
 
 #include "../books.h"
 
@@ -89,6 +90,32 @@ static void virtual_memory(void)
     ended("hsa_virtual_memory", size);
 }
 
+static void images_and_samplers(void)
+{
+    const hsa_ext_image_descriptor_t square = {
+        .geometry = HSA_EXT_IMAGE_GEOMETRY_2D, .width = 64, .height = 64,
+        .format = { HSA_EXT_IMAGE_CHANNEL_TYPE_UNORM_INT8, HSA_EXT_IMAGE_CHANNEL_ORDER_RGBA },
+    };
+    const hsa_ext_sampler_descriptor_t nearest = { 0 };
+    hsa_ext_image_t image;
+    hsa_ext_sampler_t sampler;
+    void *pixels;
+    DO(hsa_amd_memory_pool_allocate, device_pool, 1 << 21, 0, &pixels);
+    made("hsa_memory", 1 << 21);
+    DO(hsa_ext_image_create, gpu, &square, pixels, HSA_ACCESS_PERMISSION_RW, &image);
+    made("hsa_image", 0);
+    DO(hsa_ext_image_create_with_layout, gpu, &square, pixels, HSA_ACCESS_PERMISSION_RW,
+       HSA_EXT_IMAGE_DATA_LAYOUT_LINEAR, 256, 0, &image);
+    made("hsa_image", 0);
+    DO(hsa_ext_sampler_create, gpu, &nearest, &sampler);
+    made("hsa_sampler", 0);
+    audit("images and samplers");
+    DO(hsa_ext_image_destroy, gpu, image);
+    ended("hsa_image", 0);
+    DO(hsa_ext_sampler_destroy, gpu, sampler);
+    ended("hsa_sampler", 0);
+}
+
 static void executables(void)
 {
     hsa_executable_t old, new;
@@ -112,6 +139,7 @@ int main(void)
     signals_and_queues();
     memory();
     virtual_memory();
+    images_and_samplers();
     executables();
     REQUIRE(called("hsa_shut_down", !hsa_shut_down()));
     audit("a shutdown that is not the last");

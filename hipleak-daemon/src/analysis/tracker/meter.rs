@@ -218,6 +218,15 @@ impl Meter {
         }
     }
 
+    /// The objects and bytes to show.
+    fn gauges(&self) -> (u64, u64) {
+        let carried = |unit| gauge(self.level_in(unit));
+        match self.unscanned() {
+            Some(_) => (carried(Unit::Objects), carried(Unit::Bytes)),
+            None => self.level.outstanding(),
+        }
+    }
+
     fn unscanned(&self) -> Option<&Carried> {
         self.carried.as_ref().filter(|_| !self.is_corrected)
     }
@@ -243,7 +252,7 @@ impl Meter {
     }
 
     pub fn outstanding(&self) -> u64 {
-        gauge(self.level_in(Unit::Objects))
+        self.gauges().0
     }
 
     pub fn counters(&self) -> Counters {
@@ -344,7 +353,7 @@ impl Meter {
         ResourceUse {
             resource: self.resource,
             outstanding,
-            outstanding_bytes: bytes.as_ref().map(|_| gauge(self.level_in(Unit::Bytes))),
+            outstanding_bytes: bytes.as_ref().map(|_| self.gauges().1),
             acquired: self.level.counter.acquired,
             released: self.level.counter.released,
             // Calls in either direction may have been missed during a restart.

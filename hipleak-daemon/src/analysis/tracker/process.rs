@@ -179,7 +179,7 @@ impl Tracked {
             let is_late =
                 |mapped: &MappedLibrary| mapped.late && mapped.info.runtime == resource.runtime();
             let doubts = Doubts {
-                late: self.program.is_none() || self.libraries.iter().any(is_late),
+                late: calls.late || self.program.is_none() || self.libraries.iter().any(is_late),
                 guessed: calls.guessed,
             };
             let (before, pause) = (meter.level.pause, self.pauses.get(&resource.family()));

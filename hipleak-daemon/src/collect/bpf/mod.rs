@@ -98,7 +98,7 @@ fn load_tables(options: Options, host: &Host) -> Result<Ebpf> {
             .pid_namespace()
             .context("cannot read hipleak's PID namespace; mount /proc, or set --path.procfs")?
             .try_into()?,
-        handle_quota: options.handles / 2,
+        handles: options.handles,
         ring_size: options.ring_size,
     });
     let mut ebpf = EbpfLoader::new()
@@ -134,6 +134,7 @@ fn load_tables(options: Options, host: &Host) -> Result<Ebpf> {
 /// Raw tracepoints need neither tracefs nor fentry.
 fn watch_processes(ebpf: &mut Ebpf) -> Result<()> {
     for (name, tracepoint) in [
+        ("process_fork", "sched_process_fork"),
         ("thread_exit", "sched_process_exit"),
         ("process_exec", "sched_process_exec"),
         ("oom_kill", "mark_victim"),

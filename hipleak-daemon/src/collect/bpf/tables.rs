@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap as Lookup};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
@@ -27,6 +27,9 @@ pub struct Record {
     pub serial: u32,
     /// Whether some call that can fail was counted on entry.
     pub guessed: bool,
+    /// Whether it may hold objects that no call was counted for: those of the process that it was
+    /// forked from, or those that it made while the process table was full.
+    pub late: bool,
     /// The counters that a call has touched.
     pub counters: BTreeMap<Resource, Counter>,
 }
@@ -52,7 +55,7 @@ pub struct Tables {
     handles: Mutex<HashMap<MapData, Plain<HandleKey>, [u64; 2]>>,
     exits: Mutex<HashMap<MapData, u32, Plain<ExitRecord>>>,
     oom_victims: Mutex<HashMap<MapData, u32, u64>>,
-    tallies: Array<MapData, u64>,
+    tallies: Mutex<Array<MapData, u64>>,
 }
 
 impl Tables {
@@ -63,13 +66,13 @@ impl Tables {
             handles: Mutex::new(take(ebpf, "HANDLES")?),
             exits: Mutex::new(take(ebpf, "EXITS")?),
             oom_victims: Mutex::new(take(ebpf, "OOM_VICTIMS")?),
-            tallies: take(ebpf, "TALLIES")?,
+            tallies: Mutex::new(take(ebpf, "TALLIES")?),
         })
     }
 
     /// Every process's record. A walk under churn can skip keys, so known ones are looked up too.
     pub fn records(&self) -> Vec<Record> {
-        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = lock(&self.known);
         let walked = self
             .processes
             .keys()
@@ -105,13 +108,14 @@ impl Tables {
             pid: raw.pid,
             serial: raw.serial,
             guessed: raw.guessed != 0,
+            late: raw.late != 0,
             counters,
         })
     }
 
     /// A host-wide tally.
     pub fn tally(&self, which: Tally) -> u64 {
-        self.tallies.get(&(which as u32), 0).unwrap_or(0)
+        lock(&self.tallies).get(&(which as u32), 0).unwrap_or(0)
     }
 
     /// Takes the pids that the OOM killer has chosen since the last call.
@@ -136,7 +140,7 @@ impl Tables {
 
     /// Deletes the handles that exits and bulk releases left behind; a probe cannot loop over them.
     pub fn sweep_handles(&self) {
-        let mut handles = self.handles.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut handles = lock(&self.handles);
         // Keys first: the process of any key read here is already in the table read after.
         let keys: Vec<_> = handles
             .keys()
@@ -148,13 +152,14 @@ impl Tables {
             .into_iter()
             .map(|record| (record.serial, record))
             .collect();
-        for key in keys.iter().filter(|Plain(key)| {
+        let orphans = keys.iter().filter(|Plain(key)| {
             !records
                 .get(&key.serial)
                 .is_some_and(|record| record.owns(key))
-        }) {
-            let _ = handles.remove(key);
-        }
+        });
+        let swept = orphans.filter(|key| handles.remove(key).is_ok()).count();
+        let total = self.tally(Tally::HandlesSwept) + swept as u64;
+        let _ = lock(&self.tallies).set(Tally::HandlesSwept as u32, total, 0);
     }
 }
 
@@ -177,12 +182,17 @@ impl Record {
         let counter = Resource::ALL
             .get(usize::from(key.resource))
             .and_then(|resource| self.counters.get(resource));
-        counter.map_or(0, |counter| counter.epoch & 0xffff) == u32::from(key.epoch)
+        key.resource >= HandleKey::LASTING
+            || counter.map_or(0, |counter| counter.epoch & 0xffff) == u32::from(key.epoch)
     }
 }
 
+fn lock<T>(table: &Mutex<T>) -> MutexGuard<'_, T> {
+    table.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 fn drain<V: aya::Pod>(table: &Mutex<HashMap<MapData, u32, V>>) -> BTreeMap<u32, V> {
-    let mut table = table.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut table = lock(table);
     let entries: BTreeMap<_, _> = table.iter().map_while(Result::ok).collect();
     for key in entries.keys() {
         let _ = table.remove(key);
