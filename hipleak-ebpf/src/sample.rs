@@ -230,7 +230,7 @@ pub fn report<T>(event: &T) -> Option<()> {
 #[inline(always)]
 pub fn report_with_stack(sample: Sample, rule: u32, ip: u64, sp: u64, bp: u64) -> Option<()> {
     let waiting = waiting();
-    if waiting + size_of::<StackSample>() as u64 > ring_size() / 2 {
+    if !has_room_for_stack(waiting) {
         tally(Tally::StackSkipped);
         return None;
     }

@@ -33,10 +33,11 @@ def every_resource() -> None:
     driver.release(6 * each)
     stage("partly released")
     driver.call("cuDevicePrimaryCtxRelease_v2", 0)
-    for resource in ["event", "stream", "host_memory", "registered_memory", "array", "module"]:
+    ended = "event stream host_memory registered_memory array texture surface module"
+    for resource in ended.split():
         driver.objects[f"cuda_{resource}"] = driver.bytes[f"cuda_{resource}"] = 0
-    # Pooled memory outlives the context, and hipleak gives a lower bound for it.
-    del driver.objects["cuda_device_memory"]
+    # Stream-ordered memory outlasts the context.
+    driver.objects["cuda_device_memory"], driver.bytes["cuda_device_memory"] = 4, 4 << 20
     stage("context released")
 
 

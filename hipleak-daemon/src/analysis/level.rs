@@ -107,7 +107,7 @@ impl Level {
     /// Whether there are objects that no call was seen for.
     pub fn is_incomplete(&self) -> bool {
         match self.basis {
-            Basis::Counted => self.has_strangers(),
+            Basis::Counted => self.has_uncounted(),
             Basis::Scanned => false,
             Basis::Estimated => true,
         }
@@ -149,7 +149,7 @@ impl Level {
             Basis::Estimated => Accuracy::Estimated,
             _ if self.doubts.guessed || self.counter.spilled > 0 => Accuracy::Inexact,
             Basis::Scanned => Accuracy::Scanned,
-            Basis::Counted if self.has_strangers() => Accuracy::LowerBound,
+            Basis::Counted if self.has_uncounted() => Accuracy::LowerBound,
             Basis::Counted => Accuracy::Exact,
         }
     }
@@ -170,7 +170,7 @@ impl Level {
         self.counter.acquired as f64 - self.counter.released as f64
     }
 
-    fn has_strangers(&self) -> bool {
+    fn has_uncounted(&self) -> bool {
         self.began_late() || self.counter.unmatched > 0
     }
 

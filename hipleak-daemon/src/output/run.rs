@@ -21,7 +21,8 @@ pub fn summary(result: &RunResult) -> String {
         // Growth that no call explains does not fail the run by itself, but it should be seen.
         let layer = process.diagnosis.as_ref().map(|found| found.layer);
         if process.state != State::Stable
-            || (layer == Some(Layer::BelowRuntime) && footprint.is_empty())
+            || (matches!(layer, Some(Layer::BelowRuntime | Layer::Uncounted))
+                && footprint.is_empty())
         {
             lines += &report::summary(process);
         }

@@ -20,7 +20,6 @@ mod leaks;
 mod lifecycle;
 mod pages;
 mod python;
-mod returns;
 mod selection;
 mod startup;
 mod support;

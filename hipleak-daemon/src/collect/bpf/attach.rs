@@ -14,8 +14,9 @@ use aya::programs::UProbe;
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
 use hipleak_common::{Action, Cookie};
 
-use super::{Costs, multi, refused};
-use crate::catalog::EntryPoint;
+use super::multi::{self, Part};
+use super::{Costs, refused};
+use crate::catalog::{EntryPoint, Resource};
 use crate::collect::elf::Placement;
 
 const PAGE: u64 = 4096;
@@ -55,7 +56,7 @@ pub struct Attacher {
     /// Locked for a whole attachment: the probes rely on later ones having higher numbers.
     state: Mutex<(Ebpf, u32)>,
     multi: Option<multi::Programs>,
-    /// What the rehearsal found.
+    /// What the self-test found.
     pub costs: Costs,
 }
 
@@ -137,6 +138,13 @@ impl Attacher {
         for site in sites {
             file.read_exact_at(&mut [0], site.placement.offset)?;
         }
+        // Most enqueues ask for no event, and are then spared their return probe.
+        let has_events = (sites.iter()).any(|site| site.entry.resource() == Resource::OpenClEvent);
+        let parts = if returns && has_events && multi.is_some_and(multi::Programs::has_sessions) {
+            &[Part::Session][..]
+        } else {
+            &[Part::Return, Part::Entry]
+        };
         // Declared first so that, on failure, the lock is free before the slow detaching begins.
         let mut links = Links::default();
         let (ebpf, attachments) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
@@ -146,7 +154,8 @@ impl Attacher {
         // counts too few objects, never too many.
         let mut sites: Vec<_> = sites.iter().collect();
         sites.sort_by_key(|site| site.entry.rule.action != Action::Release);
-        for on_return in [true, false] {
+        for &part in parts {
+            let on_return = part == Part::Return;
             let points: Vec<_> = sites
                 .iter()
                 .map(|site| {
@@ -160,12 +169,9 @@ impl Attacher {
                 .collect();
             match multi {
                 Some(_) if points.is_empty() => {}
-                Some(multi) => links.push(multi.attach(
-                    &CString::new(path.as_str())?,
-                    &points,
-                    on_return,
-                    pid,
-                )?),
+                Some(multi) => {
+                    links.push(multi.attach(&CString::new(path.as_str())?, &points, part, pid)?);
+                }
                 None => attach_perf(program(ebpf, on_return)?, &path, &points, pid, &mut links)?,
             }
         }

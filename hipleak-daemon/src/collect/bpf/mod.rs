@@ -5,8 +5,8 @@ mod events;
 mod layout;
 mod multi;
 mod pages;
-mod rehearsal;
 pub mod requirements;
+mod self_test;
 mod tables;
 
 use std::sync::Arc;
@@ -22,6 +22,7 @@ pub use events::{Event, Events};
 use hipleak_common::{Config, Rule};
 pub(crate) use pages::{PageLink, PageProbes};
 pub use rehearsal::Costs;
+pub use self_test::Costs;
 pub use tables::{Exit, Record, Tables};
 
 use crate::catalog;
@@ -74,7 +75,7 @@ impl Probes {
         let tables = Tables::take(&mut ebpf)?;
         let events = Events::take(&mut ebpf)?;
         let mut attacher = Attacher::new(ebpf, multi)?;
-        attacher.costs = rehearsal::rehearse(&attacher, &tables, options.entry_only)?;
+        attacher.costs = self_test::run(&attacher, &tables, options.entry_only)?;
         Ok(Self {
             attacher: Arc::new(attacher),
             tables: Arc::new(tables),

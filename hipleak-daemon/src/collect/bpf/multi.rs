@@ -3,22 +3,37 @@
 //! aya has them from 0.15, which needs Rust 1.98. This module can go then.
 
 use std::collections::HashSet;
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail};
 use aya::Ebpf;
 use aya::maps::Map;
 use aya_obj::Object;
-use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_prog_type};
+use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_insn, bpf_prog_type};
 
-const ATTACH_TYPE: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
+const MULTI: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
+/// `BPF_TRACE_UPROBE_SESSION`, of Linux 6.13.
+const SESSION: u32 = 57;
+
+type Lazy<T> = LazyLock<T, Box<dyn FnOnce() -> T + Send>>;
+
+/// What a link probes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    Entry,
+    Return,
+    /// The entry, and the return if the entry asks for it. A call that outlives its link loses it.
+    Session,
+}
 
 /// The entry and return programs, loaded for this kind of link.
 pub struct Programs {
     enter: OwnedFd,
     leave: OwnedFd,
+    session: Lazy<Option<OwnedFd>>,
     /// Whether a link for one process counts all its threads, as since Linux 6.6.35 and 6.10.
     pub can_filter: bool,
 }
@@ -32,42 +47,76 @@ impl Programs {
     }
 
     fn try_load(object: &[u8], ebpf: &Ebpf) -> Result<Self> {
-        let object = relocate(object, ebpf)?;
-        let enter = load_program(&object, "enter")?;
-        // Only a kernel that knows the link gets as far as objecting to a folder.
-        match link(&enter, c"/", &[(0, 0)], false, None) {
-            Err(error) if error.raw_os_error() == Some(libc::EBADF) => {}
-            other => bail!("a trial link gave {other:?}"),
-        }
+        try_link(Part::Entry)?;
+        let (object, maps) = relocate(object, ebpf)?;
+        let [enter, leave, session] =
+            ["enter", "leave", "session"].map(|name| Code::of(&object, name));
+        let (enter, session) = (enter?.load(Part::Entry)?, session?);
+        let session = move || {
+            let loaded = try_link(Part::Session).and_then(|()| session.load(Part::Session));
+            // The code names them by these descriptors.
+            drop(maps);
+            loaded
+                .inspect_err(|error| log::debug!("no uprobe sessions: {error:#}"))
+                .ok()
+        };
         // The same fix made the kernel refuse a negative pid before it looks at the path.
-        let negative = link(&enter, c"/", &[(0, 0)], false, Some(u32::MAX));
+        let negative = link(&enter, c"/", &[(0, 0)], Part::Entry, Some(u32::MAX));
         Ok(Self {
             can_filter: negative.is_err_and(|error| error.raw_os_error() == Some(libc::EINVAL)),
             enter,
-            leave: load_program(&object, "leave")?,
+            leave: leave?.load(Part::Return)?,
+            session: LazyLock::new(Box::new(session)),
         })
     }
 
-    /// Probes the entry or the return at each (file offset, cookie).
+    /// Whether the kernel has sessions. The first call loads their program.
+    pub fn has_sessions(&self) -> bool {
+        self.session.is_some()
+    }
+
+    /// Probes a part of the call at each (file offset, cookie).
     pub fn attach(
         &self,
         path: &CStr,
         points: &[(u64, u64)],
-        on_return: bool,
+        part: Part,
         pid: Option<u32>,
     ) -> io::Result<OwnedFd> {
-        link(
-            if on_return { &self.leave } else { &self.enter },
-            path,
-            points,
-            on_return,
-            pid,
-        )
+        let program = match part {
+            Part::Entry => &self.enter,
+            Part::Return => &self.leave,
+            Part::Session => self.session.as_ref().ok_or(io::ErrorKind::Unsupported)?,
+        };
+        link(program, path, points, part, pid)
+    }
+}
+
+impl Part {
+    fn attach_type(self) -> u32 {
+        if self == Self::Session {
+            SESSION
+        } else {
+            MULTI
+        }
+    }
+}
+
+/// Only a kernel that knows a kind of link gets as far as objecting to a folder.
+fn try_link(part: Part) -> Result<()> {
+    let return_zero = Code {
+        name: "trial",
+        instructions: vec![0xb7, 0x95],
+        license: c"GPL".into(),
+    };
+    match link(&return_zero.load(part)?, c"/", &[(0, 0)], part, None) {
+        Err(error) if error.raw_os_error() == Some(libc::EBADF) => Ok(()),
+        other => bail!("a trial link gave {other:?}"),
     }
 }
 
 /// aya would load the programs for perf links only, so repeat its relocation here.
-fn relocate(object: &[u8], ebpf: &Ebpf) -> Result<Object> {
+fn relocate(object: &[u8], ebpf: &Ebpf) -> Result<(Object, Vec<OwnedFd>)> {
     let mut object = Object::parse(object)?;
     let text: HashSet<_> = object
         .functions
@@ -75,18 +124,20 @@ fn relocate(object: &[u8], ebpf: &Ebpf) -> Result<Object> {
         .map(|&(section, _)| section)
         .collect();
     let definitions = std::mem::take(&mut object.maps);
-    let mut maps = Vec::new();
+    let (mut maps, mut descriptors) = (Vec::new(), Vec::new());
     for (name, definition) in &definitions {
         let Some(Map::Array(map) | Map::HashMap(map) | Map::PerCpuArray(map) | Map::RingBuf(map)) =
             ebpf.map(name)
         else {
             bail!("the map {name} is of an unexpected kind");
         };
-        maps.push((name.as_str(), map.fd().as_fd().as_raw_fd(), definition));
+        let descriptor = map.fd().as_fd().try_clone_to_owned()?;
+        maps.push((name.as_str(), descriptor.as_raw_fd(), definition));
+        descriptors.push(descriptor);
     }
     object.relocate_maps(maps.into_iter(), &text)?;
     object.relocate_calls(&text)?;
-    Ok(object)
+    Ok((object, descriptors))
 }
 
 /// The start of `union bpf_attr` for `BPF_PROG_LOAD`.
@@ -102,25 +153,41 @@ struct LoadProgram {
     attach_type: u32,
 }
 
-fn load_program(object: &Object, name: &str) -> Result<OwnedFd> {
-    let program = object.programs.get(name).context("no such program")?;
-    let code = &object
-        .functions
-        .get(&program.function_key())
-        .context("no such function")?
-        .instructions;
-    let mut request = LoadProgram {
-        kind: bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32,
-        instruction_count: code.len().try_into()?,
-        instructions: code.as_ptr() as u64,
-        license: program.license.as_ptr() as u64,
-        log_version_and_flags: [0; 6],
-        name: [0; 16],
-        device: 0,
-        attach_type: ATTACH_TYPE,
-    };
-    request.name[..name.len()].copy_from_slice(name.as_bytes());
-    bpf(bpf_cmd::BPF_PROG_LOAD, &request).with_context(|| format!("cannot load {name}"))
+/// A program with its relocations done.
+struct Code {
+    name: &'static str,
+    instructions: Vec<u64>,
+    license: CString,
+}
+
+impl Code {
+    fn of(object: &Object, name: &'static str) -> Result<Self> {
+        let program = object.programs.get(name).context("no such program")?;
+        let function = object.functions.get(&program.function_key());
+        let instructions = &function.context("no such function")?.instructions;
+        // SAFETY: an instruction is eight bytes with no padding.
+        let word = |&instruction| unsafe { std::mem::transmute::<bpf_insn, u64>(instruction) };
+        Ok(Self {
+            name,
+            instructions: instructions.iter().map(word).collect(),
+            license: program.license.clone(),
+        })
+    }
+
+    fn load(&self, part: Part) -> Result<OwnedFd> {
+        let mut request = LoadProgram {
+            kind: bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32,
+            instruction_count: self.instructions.len().try_into()?,
+            instructions: self.instructions.as_ptr() as u64,
+            license: self.license.as_ptr() as u64,
+            log_version_and_flags: [0; 6],
+            name: [0; 16],
+            device: 0,
+            attach_type: part.attach_type(),
+        };
+        request.name[..self.name.len()].copy_from_slice(self.name.as_bytes());
+        bpf(bpf_cmd::BPF_PROG_LOAD, &request).with_context(|| format!("cannot load {}", self.name))
+    }
 }
 
 /// `union bpf_attr` for `BPF_LINK_CREATE`.
@@ -144,21 +211,21 @@ fn link(
     program: &OwnedFd,
     path: &CStr,
     points: &[(u64, u64)],
-    on_return: bool,
+    part: Part,
     pid: Option<u32>,
 ) -> io::Result<OwnedFd> {
     let (offsets, cookies): (Vec<u64>, Vec<u64>) = points.iter().copied().unzip();
     let request = CreateLink {
         program: program.as_raw_fd(),
         target: 0,
-        attach_type: ATTACH_TYPE,
+        attach_type: part.attach_type(),
         flags: 0,
         path: path.as_ptr() as u64,
         offsets: offsets.as_ptr() as u64,
         semaphores: 0,
         cookies: cookies.as_ptr() as u64,
         count: points.len().try_into().map_err(io::Error::other)?,
-        on_return: on_return.into(),
+        on_return: (part == Part::Return).into(),
         pid: pid.unwrap_or(0),
         padding: 0,
     };

@@ -28,9 +28,9 @@ fn a_process_that_may_only_read_write_and_exit_survives() {
 
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
-fn when_the_rehearsal_is_fatal_no_process_meets_a_return_probe() {
+fn when_the_self_test_is_fatal_no_process_meets_a_return_probe() {
     let library = StandIn::new();
-    let daemon = daemon_for(&library).env("LD_PRELOAD", hazards::program("doomed-rehearsal"));
+    let daemon = daemon_for(&library).env("LD_PRELOAD", hazards::program("doomed-self-test"));
     let daemon = daemon.start();
     daemon.wait_for_log("a return probe kills a process under seccomp");
     assert!(!has_return_probes(&daemon));

@@ -5,6 +5,7 @@ mod debuggers;
 mod files;
 mod host;
 mod mounts;
+mod returns;
 mod state;
 
 use std::fs;

@@ -20,7 +20,7 @@ use crate::collect::procfs::Host;
 
 const BATCHES: u32 = 5;
 const CALLS_PER_BATCH: u32 = 20;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What a probed call costs on this host, in nanoseconds.
 #[derive(Clone, Copy, Debug, Default)]
@@ -62,14 +62,14 @@ extern "C" fn returning(_handle: u64) -> u32 {
     naked_asm!("push rbx", "pop rbx", "xor eax, eax", "ret")
 }
 
-/// Each function, and the entry point that it poses as. Only the last one's return is probed.
-const CAST: [(Target, &str); 3] = [
+/// Each function, and the entry point that it stands for. Only the last one's return is probed.
+const TARGETS: [(Target, &str); 3] = [
     (emulated, "hsa_signal_destroy"),
     (stepped, "hsa_signal_destroy"),
     (returning, "hsa_queue_destroy"),
 ];
 
-pub fn rehearse(attacher: &Attacher, tables: &Tables, entry_only: bool) -> Result<Costs> {
+pub fn run(attacher: &Attacher, tables: &Tables, entry_only: bool) -> Result<Costs> {
     let (file, sites) = own_sites().context("cannot find hipleak's own program; mount /proc")?;
     let mut child = Child::fork().context("cannot start a child to try the probes on")?;
     let links = attacher
@@ -138,7 +138,7 @@ fn own_sites() -> Result<(File, Vec<Site>)> {
             },
         })
     };
-    let sites = CAST
+    let sites = TARGETS
         .into_iter()
         .map(site)
         .collect::<Option<_>>()
@@ -148,26 +148,26 @@ fn own_sites() -> Result<(File, Vec<Site>)> {
 
 struct Child {
     pid: Pid,
-    line: UnixStream,
+    socket: UnixStream,
 }
 
 impl Child {
     fn fork() -> io::Result<Self> {
-        let (line, childs_line) = UnixStream::pair()?;
-        line.set_read_timeout(Some(PATIENCE))?;
+        let (socket, childs_socket) = UnixStream::pair()?;
+        socket.set_read_timeout(Some(TIMEOUT))?;
         // SAFETY: the child only makes system calls and ends in `_exit`, so it needs no lock that
         // another thread might have held.
         match unsafe { libc::fork() } {
             ..0 => Err(io::Error::last_os_error()),
             0 => {
-                drop(line);
-                let failed = perform(childs_line).is_err();
+                drop(socket);
+                let failed = serve(childs_socket).is_err();
                 // SAFETY: ends the child without running the parent's exit handlers.
                 unsafe { libc::_exit(failed.into()) }
             }
             pid => Ok(Self {
                 pid: Pid::from_raw(pid).ok_or(io::ErrorKind::InvalidData)?,
-                line,
+                socket,
             }),
         }
     }
@@ -179,8 +179,8 @@ impl Child {
     /// Has the child call the next function, and returns the nanoseconds per call.
     fn time_next(&mut self) -> io::Result<u32> {
         let mut answer = [0; 4];
-        self.line.write_all(&[1])?;
-        self.line.read_exact(&mut answer)?;
+        self.socket.write_all(&[1])?;
+        self.socket.read_exact(&mut answer)?;
         Ok(u32::from_ne_bytes(answer))
     }
 }
@@ -192,12 +192,12 @@ impl Drop for Child {
     }
 }
 
-/// The child's part.
-fn perform(mut line: UnixStream) -> io::Result<()> {
+/// What the child does.
+fn serve(mut socket: UnixStream) -> io::Result<()> {
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     forbid_new_system_calls()?;
-    for (target, _) in CAST {
-        line.read_exact(&mut [0])?;
+    for (target, _) in TARGETS {
+        socket.read_exact(&mut [0])?;
         let batch = |_| {
             let start = Instant::now();
             for _ in 0..CALLS_PER_BATCH {
@@ -206,7 +206,7 @@ fn perform(mut line: UnixStream) -> io::Result<()> {
             start.elapsed() / CALLS_PER_BATCH
         };
         let fastest = (0..BATCHES).map(batch).min().unwrap_or_default();
-        line.write_all(
+        socket.write_all(
             &u32::try_from(fastest.as_nanos())
                 .unwrap_or(u32::MAX)
                 .to_ne_bytes(),
