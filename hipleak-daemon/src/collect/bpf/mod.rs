@@ -21,7 +21,7 @@ pub(crate) use events::Capture;
 pub use events::{Event, Events};
 use hipleak_common::{Config, Rule};
 pub(crate) use pages::{PageLink, PageProbes};
-pub use rehearsal::Costs;
+pub use self_test::Costs;
 pub use self_test::Costs;
 pub use tables::{Exit, Record, Tables};
 
