@@ -22,7 +22,6 @@ pub use events::{Event, Events};
 use hipleak_common::{Config, Rule};
 pub(crate) use pages::{PageLink, PageProbes};
 pub use self_test::Costs;
-pub use self_test::Costs;
 pub use tables::{Exit, Record, Tables};
 
 use crate::catalog;
