@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: what hipleak costs, beside bpftrace and no tracer. `docs/performance.md`
 //! has the method and the figures.
 
+mod budget;
 mod crowds;
 mod endurance;
 mod figures;
@@ -55,6 +56,8 @@ enum Part {
     Stop,
     /// Processes and containers that come and go
     Soak,
+    /// What probes cost a busy process in each minute, under a budget
+    Budget,
     /// `kill -9` of the daemon under load
     Kills,
     /// `llama-bench`, traced and not. It runs only if it is named, since it fetches 5.4 GB
@@ -104,6 +107,7 @@ fn measure(args: &Args, tracers: &Tracers) -> Result<()> {
             Part::Pages => pages::compare(tracers)?,
             Part::Stop => stop::compare(tracers, scales),
             Part::Soak => endurance::soak(tracers),
+            Part::Budget => budget::measure(tracers),
             Part::Kills => endurance::kills(tracers),
             Part::Llama => llama::compare(tracers)?,
         }
