@@ -1,4 +1,5 @@
-# Run with `promtool test rules dashboards/alerts.test.yml`. A sample is a minute.
+# Run with `promtool test rules dashboards/alerts.test.yml`, and in vmalert with `cargo xtask vmalert`.
+# A sample is a minute. vmalert adds the label alertgroup to ALERTS, so queries leave that out.
 rule_files: [alerts.yml]
 
 tests:
@@ -66,7 +67,7 @@ tests:
       - {eval_time: 37m, alertname: HipleakProcessLeaking}
     promql_expr_test:
       - eval_time: 1h
-        expr: &workload-alerts count by (alertname) (count_over_time(ALERTS{alertstate="firing",pid!=""}[1d]))
+        expr: &workload-alerts count by (alertname) (max without (alertgroup) (count_over_time(ALERTS{alertstate="firing",pid!=""}[1d])))
         exp_samples: [{labels: '{alertname="HipleakProcessLeaking"}', value: 1}]
 
   - name: missed scrapes do not resolve a leak
@@ -76,7 +77,7 @@ tests:
       - {series: *signals, values: 2x4 stale _x3 2x10}
     promql_expr_test:
       - eval_time: 15m
-        expr: count_over_time(ALERTS{alertname="HipleakProcessLeaking"}[10m30s]) == bool 11
+        expr: sum without (alertgroup) (count_over_time(ALERTS{alertname="HipleakProcessLeaking"}[10m30s])) == bool 11
         exp_samples:
           - labels: '{alertname="HipleakProcessLeaking",alertstate="firing",severity="warning",job="hipleak",instance="gpu1",pid="7",comm="python3",namespace="prod",pod="chat-0",container="server"}'
             value: 1
@@ -197,7 +198,6 @@ tests:
 
   - name: a steady rise pages at once with all that is known, though its leak is an accepted one
     interval: 1m
-    external_labels: {hipleak_runbook: "https://wiki.example.org/hipleak"}
     input_series:
       - {series: *chat, values: 1x10}
       - {series: *events, values: 2x10}
@@ -220,7 +220,7 @@ tests:
               {severity: critical, job: hipleak, instance: gpu1, pid: "7", comm: python3, namespace: prod, pod: chat-0, container: server}
             exp_annotations:
               summary: *soon
-              runbook_url: https://wiki.example.org/hipleak#hipleakexhaustionsoon
+              runbook_url: file:///usr/share/doc/hipleak/alerts.md#hipleakexhaustionsoon
               diagnosis: >-
                 Layer: runtime. Caller: server.py:212 in handle. Runtime: hip 7.1.0.
                 Advisory: hip-event-signal-leak. GPU: MI300X. Report: http://gpu1/report/7
@@ -277,8 +277,9 @@ tests:
         expr: *firing
         exp_samples: [{labels: '{alertname="HipleakExhaustionSoon"}', value: 1}]
 
-  - name: a collector that keeps failing warns
+  - name: a collector that keeps failing warns, with a link to the site's own runbook
     interval: 1m
+    external_labels: {hipleak_runbook: "https://wiki.example.org/hipleak"}
     input_series:
       - {series: 'hipleak_collector_success{job="hipleak",instance="gpu1",collector="usage"}', values: 0x20}
       - {series: 'hipleak_collector_success{job="hipleak",instance="gpu1",collector="workload"}', values: 0 1x20}
@@ -289,7 +290,7 @@ tests:
           - exp_labels: {severity: warning, job: hipleak, instance: gpu1, collector: usage}
             exp_annotations:
               summary: Some of hipleak's figures are missing or old.
-              runbook_url: file:///usr/share/doc/hipleak/alerts.md#hipleakcollectorfailing
+              runbook_url: https://wiki.example.org/hipleak#hipleakcollectorfailing
               description: >-
                 The collector usage on gpu1 fails or hangs. `journalctl -u hipleak` there gives the reason.
 

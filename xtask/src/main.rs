@@ -11,6 +11,7 @@ mod setup;
 mod stage;
 mod test;
 mod vm;
+mod vmalert;
 
 use clap::Parser;
 
@@ -34,6 +35,8 @@ enum Task {
     Release(release::Args),
     /// Check the release under real systemd, Kubernetes and Slurm, in qemu
     Vm(vm::Args),
+    /// Run the alert rules' tests in Debian unstable's vmalert
+    Vmalert,
     /// Fetch and build all that the tests need
     Setup(setup::Args),
 }
@@ -48,6 +51,7 @@ fn main() -> anyhow::Result<()> {
         Task::Cuda(args) => cuda::run(&args),
         Task::Release(args) => release::run(&args),
         Task::Vm(args) => vm::run(&args),
+        Task::Vmalert => vmalert::run(),
         Task::Setup(args) => setup::run(&args),
     }
 }

@@ -123,7 +123,7 @@ fn empty_dir(dir: &Path) -> Result<()> {
 }
 
 /// A text file of the checkout.
-fn source(path: impl AsRef<Path>) -> Result<String> {
+pub fn source(path: impl AsRef<Path>) -> Result<String> {
     let path = workspace().join(path);
     fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
 }

@@ -22,8 +22,8 @@ name_node() {
     hostname $NODE
     printf '127.0.0.1 localhost\n%s %s\n' $NODE_IP $NODE >/etc/hosts
     ip address add $NODE_IP/32 dev lo
-    openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=$NODE \
-        -addext subjectAltName=DNS:$NODE -keyout $KEY -out $CERT
+    openssl ecparam -genkey -name prime256v1 -noout -out $KEY
+    openssl req -x509 -key $KEY -subj /CN=$NODE -addext subjectAltName=DNS:$NODE -out $CERT
     chmod a+r $KEY
 }
 
