@@ -67,9 +67,15 @@ sandbox_image = "$1"
 disable_apparmor = true
 END
     cat >/run/kubelet.yml <<END
-{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, cgroupDriver: cgroupfs,
- makeIPTablesUtilChains: false, resolvConf: "", tlsCertFile: $CERT, tlsPrivateKeyFile: $KEY,
- authentication: {webhook: {enabled: false}, anonymous: {enabled: true}}, authorization: {mode: AlwaysAllow}}
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+cgroupDriver: cgroupfs
+makeIPTablesUtilChains: false
+resolvConf: ""
+tlsCertFile: $CERT
+tlsPrivateKeyFile: $KEY
+authentication: {webhook: {enabled: false}, anonymous: {enabled: true}}
+authorization: {mode: AlwaysAllow}
 END
     systemctl start containerd
     daemon kubelet kubelet --config=/run/kubelet.yml --kubeconfig=$KUBECONFIG --node-ip=$NODE_IP

@@ -88,13 +88,13 @@ kernel_killed_nothing() { grep -x 'oom_kill 0' /proc/vmstat; }
 # Large libraries would take minutes to pack, so the container mounts $ROCM_LIBRARIES for those.
 ROCM_LIBRARIES=$(dirname "$HSA")
 lay_out_container() {
-    local programs=(/bin/sh /usr/bin/{env,sleep,timeout} /opt/testbed/{workload,nullgpu.so})
-    mkdir -p "$1"/{dev,etc,proc,sys,tmp,rocm,opt/rocm,lib64,lib/x86_64-linux-gnu}
-    cp --parents "${programs[@]}" "${@:2}" "$1"
+    local loaded
+    mkdir -p "$1"/{dev,etc,proc,sys,tmp,rocm,opt/rocm}
+    loaded=$(LD_LIBRARY_PATH=$ROCM_LIBRARY_PATH ldd /opt/testbed/workload)
+    cp --parents --target-directory="$1" "${@:2}" /bin/sh /usr/bin/{env,sleep,timeout} \
+        /lib64/ld-linux-x86-64.so.2 /lib/x86_64-linux-gnu/libc.so.6 /opt/testbed/{workload,nullgpu.so} \
+        "$(awk '$1 ~ /ld-linux/ { print $1 }' <<<"$loaded")"
     cp /job/guest/workload "$1/usr/bin"
-    cp /lib64/ld-linux-x86-64.so.2 "$1/lib64"
-    cp /lib/x86_64-linux-gnu/libc.so.6 "$1/lib/x86_64-linux-gnu"
-    LD_LIBRARY_PATH=$ROCM_LIBRARY_PATH ldd /opt/testbed/workload | awk '$2 == "=>" { print $3 }' |
-        xargs -I{} find -L {} -size -5M -exec cp {} "$1/opt/rocm" \;
+    awk '$2 == "=>" { print $3 }' <<<"$loaded" | xargs -I{} find -L {} -size -5M -exec cp {} "$1/opt/rocm" \;
 }
 CONTAINER_LIBRARY_PATH=/opt/rocm:/rocm
