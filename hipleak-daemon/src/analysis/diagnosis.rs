@@ -192,6 +192,9 @@ fn beyond_the_calls(process: &Process) -> Option<(Layer, String)> {
         .iter()
         .all(|used| used.state == State::Stable);
     let site = caller::of_memory(process).filter(|_| grows(Quantity::Memory));
+    if let Some(found) = site.and_then(uncounted) {
+        return Some(found);
+    }
     if let Some(entry) = site.and_then(caller::runtime_behind).filter(|_| is_level) {
         let reason = format!(
             "Every counted call balances, yet the runtime's own memory grows under `{entry}`."
@@ -226,8 +229,7 @@ fn beyond_the_calls(process: &Process) -> Option<(Layer, String)> {
     } else {
         "Memory grows by far more than any count of GPU objects."
     };
-    let uncounted = caller::of_memory(process).and_then(uncounted);
-    grows(Quantity::Memory).then(|| uncounted.unwrap_or((Layer::Heap, reason.to_owned())))
+    grows(Quantity::Memory).then(|| (Layer::Heap, reason.to_owned()))
 }
 
 /// Findings that are worth a sentence of their own.
@@ -279,6 +281,7 @@ mod tests {
             resources: resources.to_vec(),
             footprint: footprint.clone(),
             counted: Runtime::ALL.into(),
+            observed_at: 200.0,
             ..Process::default()
         };
         diagnose(&process).map(|diagnosis| diagnosis.layer)
