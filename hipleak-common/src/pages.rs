@@ -23,8 +23,8 @@ pub const MOST_PAGE_SAMPLED: usize = 64;
 pub struct PageSampling {
     /// The `serial` to give its samples.
     pub serial: u32,
-    /// A factor for their weights, which makes up for a pause before.
+    /// A factor for their weights, which makes up for a pause before. It is zero during one.
     pub scale: u32,
-    /// An estimate of what the sampling has cost it since it last began.
+    /// An estimate of what the sampling has cost it since this was written.
     pub nanoseconds: u64,
 }

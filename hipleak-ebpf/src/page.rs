@@ -21,8 +21,8 @@ const BETWEEN_SAMPLES: u64 = 30_000_000;
 const HEAVIEST: u64 = 4096;
 const PLACE_BITS: u32 = 7;
 const WATCH_BITS: u32 = 12;
-/// What each fault or mapping costs the process, and each sample, in nanoseconds. Both are rounded
-/// up from `cargo xtask bench pages`.
+/// What each fault or mapping costs the process, and each sample, in nanoseconds.
+/// `cargo xtask bench pages` sets the estimate beside the truth.
 const PER_EVENT: u64 = 200;
 const PER_SAMPLE: u64 = 15_000;
 
@@ -96,6 +96,10 @@ pub fn mapped(start: u64, area: u64) -> Option<()> {
         })
     };
     let registers = user_registers();
+    // Even a pause follows the pages that move, or a buffer that grows would lose its samples.
+    if sampling.scale == 0 && registers.orig_rax != SYS_MREMAP {
+        return None;
+    }
     moved(start, length, 0);
     if registers.orig_rax == SYS_MREMAP {
         moved(registers.rdi, registers.rsi, start);

@@ -87,6 +87,10 @@ pub fn thread_exits() -> Option<()> {
         *failed = counter.failed;
     }
     // Before the record goes, so that the daemon always finds one of the two.
+    #[expect(
+        clippy::needless_borrows_for_generic_args,
+        reason = "a copy would not fit the stack"
+    )]
     let _ = EXITS.insert(record.serial, &exit, 0);
     forget();
     Some(())

@@ -237,11 +237,9 @@ impl Switch {
         self.debt = (self.debt + cost - earned).max(0.0);
         if self.debt > earned {
             self.missed += 1;
-            self.link.pause();
-            return Ok(());
+            return self.link.set(serial, 0);
         }
-        self.link
-            .resume(serial, 1 + std::mem::take(&mut self.missed))
+        self.link.set(serial, 1 + std::mem::take(&mut self.missed))
     }
 }
 

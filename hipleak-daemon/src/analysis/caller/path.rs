@@ -6,6 +6,8 @@ use crate::model::{Frame, Site};
 
 /// C++ templates run to pages. The stack has them whole.
 const LONGEST_NAME: usize = 48;
+/// What marks a C++ function as no entry point.
+const INNER: [&str; 3] = ["(anonymous namespace)", "::_", "::detail::"];
 
 /// A stack without its plumbing. Each part is innermost first.
 pub(super) struct Outline<'a> {
@@ -78,7 +80,9 @@ impl<'a> Outline<'a> {
             let method = name.rsplit('.').next().unwrap_or(name);
             let is_private = method.starts_with('_') && !method.ends_with("__");
             let is_public = is_python(frame) && !is_private && !name.contains('<');
-            (is_public, is_python(frame), frame.function.is_some())
+            let is_inner = INNER.iter().any(|part| name.contains(part));
+            let is_named = frame.function.is_some();
+            (is_public, is_python(frame), is_named, !is_inner)
         };
         let best = self.framework.iter().copied().max_by_key(rank);
         best.filter(|frame| frame.function.is_some() || self.own.is_empty())

@@ -54,6 +54,13 @@ const FUNCTIONS: &[(Role, &[&str])] = &[
     (Role::Framework, &["at::", "torch::", "xla::", "thrust::", "cub::", "cl::", "cudarc::"]),
 ];
 
+/// The C library's functions, which a program may link in, and a library such as UCX may wrap.
+#[rustfmt::skip]
+const LIBC: &[&str] = &[
+    "_start", "mmap", "mmap64", "malloc", "calloc", "realloc", "posix_memalign", "aligned_alloc",
+    "memcpy", "memmove", "memset",
+];
+
 /// Folders of source that is compiled into the programs that use it.
 const HEADERS: &[&str] = &[
     "/usr/include/",
@@ -180,7 +187,7 @@ fn of_native(frame: &Frame) -> Role {
     match find(MODULES, &frame.module) {
         Some(Role::Framework) => by_function.unwrap_or(Role::Framework),
         Some(role) => role,
-        None if function == "_start" || is_in_header => by_function.unwrap_or(Role::Plumbing),
+        None if LIBC.contains(&function) || is_in_header => by_function.unwrap_or(Role::Plumbing),
         None if frame.module == "python" => Role::Interpreter,
         None if is_extension => by_function.unwrap_or(Role::Framework),
         None => by_function.unwrap_or(Role::Program),

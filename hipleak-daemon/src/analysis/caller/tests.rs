@@ -130,6 +130,11 @@ fn a_native_caller_is_the_program_and_what_it_called() {
         "cuModuleLoadData@libcuda.so.1 @libcufft.so.12 cufftPlan1d@libcufft.so.12 main@app _start@app",
         "main → cufftPlan1d → cuModuleLoadData",
     );
+    reads(
+        "cuMemAlloc_v2@libcuda.so.1 cufftXtMakePlanMany@libcufft.so.12 \
+         at::native::detail::CuFFTConfig@libtorch_cuda.so at::_ops::_fft_r2c@libtorch_cpu.so main@app",
+        "main → cufftXtMakePlanMany → cuMemAlloc_v2",
+    );
     // A tool between the layers of a runtime, and a callback on a runtime's thread.
     reads(
         "hsa_signal_create@libhsa-runtime64.so.1 hook@libtool.so hipEventRecord@libamdhip64.so.7 main@app",
@@ -209,7 +214,7 @@ fn memory_has_a_caller_only_where_one_site_stands_out() {
                 share,
                 bytes_share: Some(share),
                 samples,
-                ..site("mmap@[kernel] mmap64@libc.so.6 transfer_block@app")
+                ..site("mmap@[kernel] syscall@libc.so.6 mmap64@libucm.so.0 transfer_block@app")
             }],
             ..Gauge::default()
         });

@@ -128,8 +128,13 @@ fn age<S>(entry: &Entry<S>, now: f64) -> f64 {
 }
 
 fn merge(site: &mut Site, other: &Site) {
-    site.share += other.share;
-    site.bytes_share = site.bytes_share.zip(other.bytes_share).map(|(a, b)| a + b);
+    // Rounding must not take a share past the whole.
+    let sum = |a: f64, b: f64| (a + b).min(1.0);
+    site.share = sum(site.share, other.share);
+    site.bytes_share = site
+        .bytes_share
+        .zip(other.bytes_share)
+        .map(|(a, b)| sum(a, b));
     site.samples += other.samples;
     site.newest_age_seconds = site.newest_age_seconds.min(other.newest_age_seconds);
 }

@@ -106,25 +106,22 @@ impl PageProbes {
 }
 
 impl PageLink {
-    /// Samples under this `serial`, with weights `scale` times their own.
-    pub fn resume(&mut self, serial: u32, scale: u32) -> Result<()> {
+    /// Samples under this `serial`, with weights `scale` times their own. Zero is a pause.
+    pub fn set(&mut self, serial: u32, scale: u32) -> Result<()> {
+        if scale == 0 {
+            self.switch(false);
+        }
         let sampling = PageSampling {
             serial,
             scale,
             nanoseconds: 0,
         };
         (self.probes).with_table(|table| table.insert(self.pid, Plain(sampling), 0))?;
-        self.switch(true);
+        self.switch(scale > 0);
         Ok(())
     }
 
-    pub fn pause(&mut self) {
-        self.switch(false);
-        // It is missing if it was paused already.
-        let _ = self.probes.with_table(|table| table.remove(&self.pid));
-    }
-
-    /// What it has cost the process since it last resumed.
+    /// What it has cost the process since it was last set.
     pub fn cost(&self) -> Duration {
         let sampling = self.probes.with_table(|table| table.get(&self.pid, 0));
         Duration::from_nanos(sampling.map_or(0, |Plain(sampling)| sampling.nanoseconds))
@@ -144,7 +141,8 @@ impl PageLink {
 
 impl Drop for PageLink {
     fn drop(&mut self) {
-        self.pause();
+        // It is missing if it was never set.
+        let _ = self.probes.with_table(|table| table.remove(&self.pid));
     }
 }
 
