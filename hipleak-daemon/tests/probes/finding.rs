@@ -99,7 +99,8 @@ fn a_preloaded_wrapper_with_the_same_exports_is_not_probed() {
 
     let metrics = daemon.scrape_fresh();
     assert_eq!(calls(&metrics, workload.pid(), SIGNAL), Some((300, 0)));
-    assert!(!has_breakpoints(&workload, &rocm.program("sigcount")));
+    let wrapper = rocm.program("sigcount").canonicalize().unwrap();
+    assert!(!has_breakpoints(&workload, &wrapper));
 }
 
 #[test]

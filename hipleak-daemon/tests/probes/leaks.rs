@@ -46,7 +46,10 @@ fn blamed(
         functions.any(|function| function == Some(caller)),
         "{sites:#?}"
     );
-    assert_eq!(report.diagnosis.as_ref().unwrap().layer, Layer::Application);
+    // Growth that is still as small as a healthy cache's gets no layer.
+    if state == State::Leaking || report.diagnosis.is_some() {
+        assert_eq!(report.diagnosis.as_ref().unwrap().layer, Layer::Application);
+    }
     report
 }
 
