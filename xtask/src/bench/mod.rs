@@ -7,6 +7,7 @@ mod endurance;
 mod figures;
 mod llama;
 mod pages;
+mod replay;
 mod signals;
 mod stop;
 mod tracers;
@@ -52,6 +53,8 @@ enum Part {
     Scrape,
     /// What sampling its pages costs a process
     Pages,
+    /// `backtest` over twelve hours of recording
+    Replay,
     /// The time to stop
     Stop,
     /// Processes and containers that come and go
@@ -105,6 +108,7 @@ fn measure(args: &Args, tracers: &Tracers) -> Result<()> {
             Part::Idle => crowds::idle(tracers, scales),
             Part::Scrape => crowds::scrape(tracers, scales),
             Part::Pages => pages::compare(tracers)?,
+            Part::Replay => replay::run(&tracers.hipleak, scales)?,
             Part::Stop => stop::compare(tracers, scales),
             Part::Soak => endurance::soak(tracers),
             Part::Budget => budget::measure(tracers),
