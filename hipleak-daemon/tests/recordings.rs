@@ -182,3 +182,51 @@ fn a_leak_that_filled_a_gpu_in_six_minutes_is_critical_by_four_and_nothing_else_
         }
     }
 }
+
+#[test]
+fn recorded_runs_get_the_gates_right_result() {
+    for (run, result) in [
+        ("hip_6_4_ping_pong_1000", "leak"),
+        ("hip_6_4_ping_pong_100", "leak"),
+        ("hip_7_2_ping_pong", "clean"),
+        ("hip_7_2_copies_100", "clean"),
+        ("hip_7_2_copies_5", "inconclusive: hsa_signal rose"),
+        ("hip_7_2_one_way", "inconclusive: hsa_signal rose"),
+        ("hip_5_2_idle", "inconclusive: the program was idle"),
+        ("hip_6_4_no_lifecycle_calls", "clean"),
+    ] {
+        let notes = backtest(&unpack(&format!("run_{run}.jsonl.gz")))["notes"].to_string();
+        assert!(
+            notes.contains(&format!("aside: {result}")),
+            "{run}: {notes}"
+        );
+    }
+}
+
+#[test]
+fn reports_of_release_0_1_show_that_hip_7_2_has_fixed_a_leak() {
+    let folder = tempfile::tempdir().unwrap();
+    for release in ["6_4", "7_2"] {
+        let report = unpack(&format!("report_0_1_hip_{release}.json.gz"));
+        std::fs::write(folder.path().join(release), report).unwrap();
+    }
+    for (files, code, change) in [
+        (["6_4", "7_2"], 0, "fixed"),
+        (["7_2", "6_4"], 3, "newly leaking"),
+        (["6_4", "6_4"], 3, "still leaking"),
+    ] {
+        let mut hipleak = Command::new(env!("CARGO_BIN_EXE_hipleak"));
+        let output = hipleak
+            .current_dir(&folder)
+            .arg("compare")
+            .args(files)
+            .output()
+            .unwrap();
+        let table = String::from_utf8(output.stdout).unwrap();
+        let is_site = |line: &str| line.starts_with(change) && line.contains("hipStreamWaitEvent");
+        assert!(
+            output.status.code() == Some(code) && table.lines().any(is_site),
+            "{table}"
+        );
+    }
+}

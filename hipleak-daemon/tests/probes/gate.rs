@@ -3,7 +3,9 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::fd::{FromRawFd, OwnedFd};
-use std::os::unix::process::CommandExt;
+use std::os::unix::fs::symlink;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
 use std::process::Command;
 use std::ptr::{null, null_mut};
 
@@ -240,4 +242,62 @@ fn a_terminals_interrupt_arrives_once_and_its_hang_up_ends_the_command() {
     drop(keyboard);
     let (code, said) = finish(run);
     assert!(code == 5 && said.contains("SIGHUP"), "{said}");
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_running_service_is_judged_and_left_running() {
+    let rocm = Rocm::selected();
+    let mut leaker = endless(Process::spawn, &rocm, &["graph-leak", "-r", "50"]);
+    let watch = |pid: u32| {
+        let mut run = run();
+        run.args(["--pid", &pid.to_string(), "--for", "15s"]);
+        run
+    };
+    let file = rocm.dir().join("report.xml");
+    let mut judge = watch(leaker.pid());
+    let said = assert_ends(judge.arg("--report").arg(&file), 3, "hip_graph is leaking");
+    assert!(said.contains("Tested: HSA "));
+    let xml = fs::read_to_string(file).unwrap();
+    assert!(xml.contains("name=\"hip_graph\"><failure"), "{xml}");
+
+    leaker.signal(libc::SIGKILL);
+    assert_eq!(leaker.wait().signal(), Some(libc::SIGKILL));
+    assert_ends(&mut watch(u32::MAX), 1, "there is no process");
+    assert_ends(watch(1).arg("true"), 2, "cannot be used with");
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn the_manuals_ci_job_compares_two_releases() {
+    let manual = include_str!("../../../docs/gate.md");
+    let (_, job) = manual.rsplit_once("```sh\n").unwrap();
+    let (job, _) = job.split_once("```").unwrap();
+
+    let (old, new) = (Rocm::copy(Release::V5_2_3).unwrap(), Rocm::selected());
+    let folder = tempfile::tempdir().unwrap();
+    for (name, rocm) in [("rocm-old", &old), ("rocm-new", &new)] {
+        let side = folder.path().join(name);
+        fs::create_dir(&side).unwrap();
+        symlink(rocm.dir(), side.join("lib")).unwrap();
+        let words = through_env(rocm, "workload").join("\0".as_ref());
+        fs::write(side.join("command"), words.as_encoded_bytes()).unwrap();
+    }
+    // Each release has its own build of the workload.
+    let script = "xargs -0 -a \"${LD_LIBRARY_PATH%/lib}/command\" \
+                  sh -c 'exec \"$@\" stream-churn -n 750 -r 50' sh";
+    let install = "printf '#!/bin/sh\\n%s\\n' \"$1\" >load-test; chmod +x load-test; PATH=$2:$PATH";
+    let mut shell = Command::new("sh");
+    shell.current_dir(&folder);
+    shell.args(["-ec", &format!("{install}\n{job}"), "sh", script]);
+    shell.arg(Path::new(HIPLEAK).parent().unwrap());
+
+    let (code, change) = match new.release() {
+        Release::V5_2_3 | Release::V5_7_1 => (3, "| still leaking "),
+        _ => (0, "| fixed "),
+    };
+    assert_ends(&mut shell, code, "hsa_signal is leaking");
+    let summary = fs::read_to_string(folder.path().join("summary.md")).unwrap();
+    let is_site = |line: &str| line.starts_with(change) && line.contains("hipStreamCreate");
+    assert!(summary.lines().any(is_site), "{summary}");
 }
