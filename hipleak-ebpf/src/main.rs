@@ -39,13 +39,19 @@ pub fn leave(context: RetProbeContext) -> u32 {
 }
 
 /// Stands for both from Linux 6.13, where an entry can decline its return probe by returning 1.
-#[uprobe]
-pub fn session(context: ProbeContext) -> u32 {
-    if call::is_entry(&context) {
-        return call::enter(&context, true).is_none().into();
-    }
-    call::leave(&RetProbeContext::new(context.regs.cast()));
-    0
+/// aya's macro would drop that result.
+#[unsafe(link_section = "uprobe")] // SAFETY: the loader reads this section as programs.
+#[unsafe(no_mangle)] // SAFETY: no other symbol has this name.
+pub extern "C" fn session(registers: *mut core::ffi::c_void) -> u32 {
+    let context = ProbeContext::new(registers);
+    let declines = if call::is_entry(&context) {
+        call::enter(&context, true).is_none()
+    } else {
+        call::leave(&RetProbeContext::new(registers));
+        false
+    };
+    // Opaque, so that the verifier sees the result held to 0 or 1.
+    core::hint::black_box(u32::from(declines)) & 1
 }
 
 /// Runs when any process or thread is made.
