@@ -23,8 +23,8 @@ const PLACE_BITS: u32 = 7;
 const WATCH_BITS: u32 = 12;
 /// What each fault or mapping costs the process, and each sample, in nanoseconds.
 /// `cargo xtask bench pages` sets the estimate beside the truth.
-const PER_EVENT: u64 = 200;
-const PER_SAMPLE: u64 = 15_000;
+const PER_EVENT: u64 = 500;
+const PER_SAMPLE: u64 = 20_000;
 
 const SYS_MMAP: u64 = 9;
 const SYS_MREMAP: u64 = 25;

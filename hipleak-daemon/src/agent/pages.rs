@@ -13,7 +13,7 @@ use crate::collect::procfs::{Host, PageMap, ProcessDir};
 use crate::model::Collector;
 use crate::model::observation::{Pages, ProcessId};
 
-/// The share of a process's CPU time that sampling may cost it. Its estimate errs on the high side.
+/// The share of a process's CPU time that sampling may cost it, by its own estimate.
 const SHARE: f64 = 0.005;
 /// A process counts as using at least this part of a core, and at most a whole one.
 const LEAST_BUSY: f64 = 0.1;

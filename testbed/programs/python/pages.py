@@ -53,8 +53,8 @@ def huge() -> int:
 
 
 def scratch() -> None:
-    with mmap.mmap(-1, 2 * MIB, mmap.MAP_PRIVATE) as block:
-        block[::4096] = b"x" * 512
+    with mmap.mmap(-1, 512 * KIB, mmap.MAP_PRIVATE) as block:
+        block[::4096] = b"x" * 128
 
 
 def serve(leak: Callable[[], int]) -> None:
@@ -72,7 +72,7 @@ def timed() -> None:
     for number, steps in enumerate(sys.stdin):
         start = time.thread_time_ns()
         on_the_heap()
-        for _ in range(8):
+        for _ in range(32):
             scratch()
         sum(range(int(steps)))
         print(f"served {number} nanoseconds={time.thread_time_ns() - start}", flush=True)

@@ -13,7 +13,7 @@ use super::tracers::Tracers;
 const SPELL: Duration = Duration::from_secs(30);
 const SPELLS: usize = 5;
 /// The pages that `pages.py` brings in for a request.
-const FAULTS: f64 = 8.0 * 512.0;
+const FAULTS: f64 = 32.0 * 128.0;
 
 pub fn compare(tracers: &Tracers) -> Result<()> {
     table(
