@@ -14,6 +14,8 @@ pub struct Config {
     pub handles: u32,
     /// The ring buffer's size in bytes.
     pub ring_size: u32,
+    /// How many Python frames to take. The verifier walks the loop for no more than these.
+    pub python_frames: u32,
 }
 
 /// Offsets of kernel fields in bytes, from BTF.

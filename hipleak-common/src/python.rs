@@ -12,7 +12,7 @@ use bytemuck::{Pod, Zeroable, bytes_of_mut, cast_slice_mut};
 
 use crate::branchless::{equal, less, opaque, select};
 
-/// How many frames are taken, innermost first. From 3.12, each call from C takes one more.
+/// The most frames that are taken, innermost first. From 3.12, each call from C takes one more.
 pub const PYTHON_FRAMES: usize = 128;
 /// How many versions are understood.
 pub const PYTHON_LAYOUTS: u32 = 6;
@@ -140,6 +140,7 @@ impl PythonStack {
         &mut self,
         memory: &impl Memory,
         thread: u64,
+        most_frames: u64,
         layouts: impl Fn(u32) -> Option<&'a PythonLayout>,
         scratch: &mut Scratch,
     ) -> Option<()> {
@@ -173,7 +174,7 @@ impl PythonStack {
             frame = memory.field(frame, layout.frame_previous);
             let loops = equal(frame, visited);
             self.depth = select(loops, 0, depth);
-            if select(loops, 0, frame) == 0 {
+            if depth >= most_frames || select(loops, 0, frame) == 0 {
                 break;
             }
         }

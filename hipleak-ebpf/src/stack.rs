@@ -5,6 +5,7 @@ use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use aya_ebpf::macros::btf_map;
 use hipleak_common::{Memory, PYTHON_LAYOUTS, PythonLayout, STACK_BYTES, ThreadStack};
 
+use crate::maps::config;
 use crate::process;
 
 /// The versions of Python that are understood.
@@ -17,10 +18,11 @@ static PYTHONS: Array<PythonLayout, { PYTHON_LAYOUTS as usize }> = Array::new();
 pub fn capture(ip: u64, sp: u64, bp: u64, stack: &mut ThreadStack) {
     // SAFETY: `bytes` follows whole words, is larger than the scratch, and is filled only below.
     let scratch = unsafe { &mut *stack.bytes.as_mut_ptr().cast() };
+    let most = config(|c| &c.python_frames).into();
     let layouts = |index| PYTHONS.get(index);
     stack
         .python
-        .capture(&User, process::thread_pointer(), layouts, scratch);
+        .capture(&User, process::thread_pointer(), most, layouts, scratch);
     capture_native(ip, sp, bp, stack);
 }
 

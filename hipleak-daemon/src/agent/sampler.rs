@@ -23,7 +23,7 @@ const QUEUE: Settings = Settings {
     name: "unwinder",
     threads: 1,
     backlog: 256,
-    timeout: Duration::from_secs(30),
+    timeout: Duration::from_mins(2),
 };
 /// How many stacks may wait in all, so that a process that hangs leaves room for the others.
 const MOST_WAITING: usize = 2 * QUEUE.backlog;

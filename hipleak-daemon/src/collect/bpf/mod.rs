@@ -15,11 +15,11 @@ use anyhow::{Context, Result};
 pub(crate) use attach::Scope;
 pub use attach::{Attacher, Links, Site};
 use aya::maps::Array;
-use aya::programs::RawTracePoint;
+use aya::programs::{ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 pub(crate) use events::Capture;
 pub use events::{Event, Events};
-use hipleak_common::{Config, Rule};
+use hipleak_common::{Config, PYTHON_FRAMES, Rule};
 pub(crate) use pages::{PageLink, PageProbes};
 pub use self_test::Costs;
 pub use tables::{Exit, Record, Tables};
@@ -64,7 +64,19 @@ impl Probes {
         for requirement in requirements::check(host) {
             requirement.outcome.map_err(anyhow::Error::msg)?;
         }
-        let mut ebpf = load_tables(options, host)?;
+        // Linux 5.15's verifier cannot follow the whole walk of a Python stack.
+        let mut python_frames = u32::try_from(PYTHON_FRAMES)?;
+        loop {
+            match Self::load_with(options, host, python_frames) {
+                Err(error) if python_frames > 2 && is_too_complex(&error) => python_frames /= 4,
+                outcome => return outcome,
+            }
+            log::info!("on this kernel a stack keeps its innermost {python_frames} Python frames");
+        }
+    }
+
+    fn load_with(options: Options, host: &Host, python_frames: u32) -> Result<Self> {
+        let mut ebpf = load_tables(options, host, python_frames)?;
         let multi = if options.perf_links {
             None
         } else {
@@ -91,7 +103,7 @@ struct Plain<T>(T);
 // SAFETY: a `Pod` has no padding, and any bytes are a valid one.
 unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 
-fn load_tables(options: Options, host: &Host) -> Result<Ebpf> {
+fn load_tables(options: Options, host: &Host, python_frames: u32) -> Result<Ebpf> {
     let config = Plain(Config {
         layout: layout::of_running_kernel()?,
         pid_namespace: host
@@ -100,6 +112,7 @@ fn load_tables(options: Options, host: &Host) -> Result<Ebpf> {
             .try_into()?,
         handles: options.handles,
         ring_size: options.ring_size,
+        python_frames,
     });
     let mut ebpf = EbpfLoader::new()
         .verifier_log_level(VerifierLogLevel::STATS)
@@ -146,6 +159,13 @@ fn watch_processes(ebpf: &mut Ebpf) -> Result<()> {
         })?;
     }
     Ok(())
+}
+
+fn is_too_complex(error: &anyhow::Error) -> bool {
+    matches!(
+        error.downcast_ref(),
+        Some(ProgramError::LoadError { io_error, .. }) if io_error.raw_os_error() == Some(libc::E2BIG)
+    )
 }
 
 fn refused(program: &str) -> String {

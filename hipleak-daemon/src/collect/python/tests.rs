@@ -1,7 +1,7 @@
 use std::process::Command;
 
 use bytemuck::Zeroable;
-use hipleak_common::{PYTHON_FRAMES, PythonLayout};
+use hipleak_common::{PYTHON_FRAMES, PythonLayout, Scratch};
 use hipleak_testbed::command::output;
 use hipleak_testbed::{Python, cache};
 
@@ -125,7 +125,7 @@ impl Image {
     fn capture(&self) -> Stack {
         let mut stack = PythonStack::zeroed();
         let layouts = |index| Some(&VERSIONS.get(index as usize)?.layout);
-        stack.capture(self, THREAD, layouts, &mut Default::default());
+        stack.capture(self, THREAD, u64::MAX, layouts, &mut Scratch::default());
         (&stack).into()
     }
 
