@@ -6,11 +6,11 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 
 use clap::Parser;
+use hipleak_daemon::analysis::verdict::{Detector, Sample, Sensitivity, Unit};
 use hipleak_daemon::cli::backtest;
 use hipleak_daemon::output::report::{self, Format};
-use hipleak_daemon::analysis::verdict::{Detector, Sample, Sensitivity, Unit};
-use hipleak_daemon::store;
 use hipleak_daemon::server;
+use hipleak_daemon::store;
 use hipleak_fuzz::{assert_one_line, scratch, scratch_file};
 
 #[derive(Parser)]

@@ -3,10 +3,10 @@
 
 use std::fs::File;
 
-use hipleak_daemon::collect::unwind::{ProcessKey, Stack, Unwinder};
 use hipleak_daemon::catalog::Runtime;
-use hipleak_daemon::collect::procfs::Host;
 use hipleak_daemon::collect::elf::{Inspection, identify};
+use hipleak_daemon::collect::procfs::Host;
+use hipleak_daemon::collect::unwind::{ProcessKey, Stack, Unwinder};
 use hipleak_fuzz::{assert_one_line, scratch, scratch_file};
 
 const BASE: u64 = 0x1000_0000;
