@@ -22,7 +22,7 @@ HIPLEAK = str(Path(sys.argv[1]).resolve()) if len(sys.argv) > 1 else sys.exit(__
 WORKLOADS = [sys.executable, "-B", str(Path(__file__).with_name("workloads.py"))]
 # Healthy workloads are watched for longer than a leak may take to be called.
 VERDICT_SECONDS, WATCH_SECONDS = 180, 200
-ROUNDS = 3
+ROUNDS = 6
 failures: list[str] = []
 
 
@@ -144,7 +144,7 @@ def check_gate(_: ExitStack) -> None:
 
 
 def measure_overhead(stack: ExitStack) -> None:
-    """Times requests that make events against neighbours that do not, traced and untraced.
+    """Times tokens that make events against neighbours that do not, traced and untraced.
 
     Drift cancels within each pair, and the events' own cost between traced and untraced.
     """

@@ -62,10 +62,10 @@ def keep_events(count: int, per_second: float) -> None:
     sys.stdin.readline()
 
 
-def decoder() -> Callable[[bool], None]:
-    """Returns a function that serves one request: 32 tokens, each timed and copied to the host.
+def decoder() -> Callable[[list[bool]], list[float]]:
+    """Returns a function that serves one request, and gives the seconds of each token.
 
-    Its argument says whether each token gets new events, which are the loop's only probed calls.
+    It is told whether each token gets new events, which are the loop's only probed calls.
     """
     import torch
     from torch.nn import functional
@@ -94,18 +94,21 @@ def decoder() -> Callable[[bool], None]:
 
     kept = events()
 
-    def request(new_events: bool) -> None:
+    def request(new_events: list[bool]) -> list[float]:
         token = torch.zeros(1, dtype=torch.long, device="cuda")
         caches = [table.new_zeros(2, 1, heads, 0, width // heads) for _ in layers]
-        for _ in range(TOKENS):
-            start, end = events() if new_events else kept
+        times = [time.perf_counter()]
+        for new in new_events:
+            start, end = events() if new else kept
             start.record()
             token = step(token, caches)
             token.to("cpu", non_blocking=True)
             end.record()
             end.synchronize()
+            times.append(time.perf_counter())
+        return [after - before for before, after in itertools.pairwise(times)]
 
-    request(False)
+    request([False] * TOKENS)
     return request
 
 
@@ -113,20 +116,22 @@ def decode(seconds: float) -> None:
     request, end = decoder(), time.monotonic() + seconds
     say()
     while time.monotonic() < end:
-        request(True)
+        request([True] * TOKENS)
 
 
 def timed_decode() -> None:
-    """For each line of input, says the seconds per token of 100 requests of each kind, in turns."""
+    """For each line of input, times neighbouring runs of four tokens with and without new events."""
     request = decoder()
     say()
     for _ in sys.stdin:
         times: dict[bool, list[float]] = {True: [], False: []}
-        for new_events in [True, False, False, True] * 50:
-            start = time.perf_counter()
-            request(new_events)
-            times[new_events].append((time.perf_counter() - start) / TOKENS)
-        say(new=times[True], kept=times[False], tokens=TOKENS)
+        for first in [True, False] * 100:
+            runs = [first, not first, not first, first] * (TOKENS // 16)
+            seconds = request([new for new in runs for _ in range(4)])
+            for run, new in enumerate(runs):
+                # A run's first token ends the events of the run before.
+                times[new].append(sum(seconds[4 * run + 1 : 4 * run + 4]) / 3)
+        say(new=times[True], kept=times[False], tokens=4)
 
 
 def first_uses() -> None:

@@ -1,6 +1,6 @@
 /*
  * Load for benchmarks and endurance tests, on HSA. It obeys its input one line at a time, and
- * answers "ok ns=N made=N": the time that the line took, and the signals made so far.
+ * answers "ok ns=N made=N": the CPU time that the line took, and the signals made so far.
  * Every result is checked, and a wrong one ends the program.
  */
 #define _GNU_SOURCE
@@ -37,7 +37,7 @@ int madvise(void *address, size_t length, int advice)
 static long nanoseconds(void)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
     return now.tv_sec * 1000000000 + now.tv_nsec;
 }
 

@@ -9,6 +9,7 @@ use super::cache;
 use super::command::output;
 use super::debian::{Dependencies, Root, Suite, search_path, unpack};
 use super::pocl::Pocl;
+use super::rocm::Rocm;
 
 /// One of conda-forge's builds, in which the program holds the interpreter.
 #[derive(Clone, Debug)]
@@ -72,6 +73,23 @@ impl Python {
     pub fn command(&self, name: &str) -> Command {
         let mut command = Command::new(self.program());
         command.arg("-B").arg(Self::source(name));
+        command
+    }
+
+    /// A command that runs `load.py` on a copy of ROCm, and so on that release's C library.
+    pub fn load(&self, rocm: &Rocm) -> Command {
+        let mut words = rocm
+            .installed
+            .loader
+            .clone()
+            .into_iter()
+            .chain([self.program()]);
+        let mut command = Command::new(words.next().unwrap_or_default());
+        command.args(words).envs(rocm.environment(&[]));
+        command
+            .arg("-B")
+            .arg(Self::source("load.py"))
+            .arg(rocm.hsa());
         command
     }
 

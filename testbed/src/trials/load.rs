@@ -27,7 +27,7 @@ impl Load {
         Self { process, made: 0 }
     }
 
-    /// Gives a command, and returns how long it took by the program's own clock.
+    /// Gives a command, and returns the CPU time that it took.
     #[track_caller]
     pub fn tell(&mut self, command: &str, number: u64) -> Duration {
         self.process.send(&format!("{command} {number}"));

@@ -3,14 +3,18 @@
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use hipleak_daemon::model::State;
 use hipleak_testbed::trials::{Load, Usage};
-use hipleak_testbed::{Daemon, Namespace, Rocm, patience};
+use hipleak_testbed::{Daemon, Namespace, Process, Python, Rocm, patience};
 
 use super::figures::{Spread, mib, milliseconds, table};
-use super::tracers::Tracers;
+use super::tracers::{PYTHON, Tracers};
 
 const BYSTANDERS: u64 = 2000;
 const TRACED: u64 = 500;
+const LEAKERS: usize = 50;
+/// A second, each. That fills every ledger within the minute.
+const LEAKED: u64 = 20;
 /// A little over the daemon's interval, since only a snapshot's first scrape has to render it.
 const EVERY_SNAPSHOT: Duration = Duration::from_millis(5100);
 
@@ -115,4 +119,39 @@ pub fn scrape(tracers: &Tracers, scales: &[u64]) {
             mib(usage.kernel),
         );
     }
+}
+
+pub fn leakers(tracers: &Tracers) {
+    table(
+        "Leaking Python processes",
+        "Processes | With a Python caller | CPU, % of a core | Resident, MiB | Its peak, MiB",
+    );
+    let (rocm, python) = (Rocm::selected(), Python::of(PYTHON));
+    let daemon = tracers.hipleak().libraries(rocm.libraries()).start();
+    let started = [(); LEAKERS].map(|()| Process::spawn(&mut python.load(&rocm)));
+    let mut leakers = started.map(Load::of);
+    for leaker in &mut leakers {
+        leaker.tell("trickle", LEAKED);
+    }
+    let watched = watch(std::slice::from_ref(&daemon), 8, Duration::from_secs(15)).remove(0);
+    daemon.wait_for_within(5 * patience(), "all to be called", |metrics| {
+        let state = |pid| metrics.of("hipleak_leak_state", pid, "hsa_signal");
+        let mut states = leakers.iter().map(|leaker| state(leaker.process.pid()));
+        states
+            .all(|state| state == Some(State::Leaking as u64))
+            .then_some(())
+    });
+    let has_its_line = |leaker: &&Load| {
+        let report = daemon.report(leaker.process.pid()).unwrap_or_default();
+        let path = report["caller"]["path"].as_str();
+        path.is_some_and(|path| path.contains("load.py:"))
+    };
+    let named = leakers.iter().filter(has_its_line).count();
+    let usage = Usage::of(&daemon.process);
+    println!(
+        "| {LEAKERS} | {named} | {:.1} | {:.1} | {:.1} |",
+        watched.percent_of_a_core,
+        mib(usage.resident),
+        mib(usage.peak_resident),
+    );
 }

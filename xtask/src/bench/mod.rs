@@ -16,9 +16,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use hipleak_testbed::{Llama, Release};
+use hipleak_testbed::{Llama, Python, Release};
 
-use self::tracers::Tracers;
+use self::tracers::{PYTHON, Tracers};
 use crate::chore;
 
 #[derive(clap::Args)]
@@ -51,6 +51,8 @@ enum Part {
     Idle,
     /// Scrapes with many traced processes
     Scrape,
+    /// The daemon beside 50 leaking Python processes
+    Leakers,
     /// What sampling its pages costs a process
     Pages,
     /// `backtest` over twelve hours of recording
@@ -84,6 +86,12 @@ pub fn run(args: &Args) -> Result<()> {
             release.program(program)?;
         }
     }
+    if [Part::Signals, Part::Leakers, Part::Pages]
+        .into_iter()
+        .any(|part| args.wants(part))
+    {
+        Python::fetch(PYTHON)?;
+    }
     if args.wants(Part::Llama) {
         Llama::install()?;
         Llama::RELEASE.program("nullgpu")?;
@@ -107,6 +115,7 @@ fn measure(args: &Args, tracers: &Tracers) -> Result<()> {
             Part::Flood => signals::flood(tracers),
             Part::Idle => crowds::idle(tracers, scales),
             Part::Scrape => crowds::scrape(tracers, scales),
+            Part::Leakers => crowds::leakers(tracers),
             Part::Pages => pages::compare(tracers)?,
             Part::Replay => replay::run(&tracers.hipleak, scales)?,
             Part::Stop => stop::compare(tracers, scales),

@@ -7,7 +7,7 @@ use anyhow::Result;
 use hipleak_testbed::{Process, Python, cache, field, hazards, wait_until};
 
 use super::figures::{Spread, table, turns};
-use super::tracers::Tracers;
+use super::tracers::{PYTHON, Tracers};
 
 /// Long enough for several of the sampler's pauses.
 const SPELL: Duration = Duration::from_secs(30);
@@ -26,7 +26,7 @@ pub fn compare(tracers: &Tracers) -> Result<()> {
         fs::copy(hazards::program("stand-in"), library)?;
     }
     let daemon = tracers.hipleak().libraries([&libraries[0]]).start();
-    let python = Python::fetch("3.12")?;
+    let python = Python::fetch(PYTHON)?;
     for (name, steps) in [("Only faults", 0), ("Computes too", 2_000_000)] {
         let start = |library| Process::spawn(python.command("pages.py").arg(library).arg("timed"));
         let (mut twins, mut served) = (libraries.each_ref().map(start), 0);

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use hipleak_testbed::trials::{Load, Usage};
-use hipleak_testbed::{Daemon, Metrics, Process, Release, Rocm};
+use hipleak_testbed::{Daemon, Metrics, Process, Python, Release, Rocm};
 
 use super::figures::{Spread, mib, milliseconds, table, turns};
-use super::tracers::{NO_BUDGET, Tracers, stop};
+use super::tracers::{NO_BUDGET, PYTHON, Tracers, stop};
 
 const SIGNAL: &str = "hsa_signal";
 const ROUNDS: usize = 25;
@@ -16,33 +16,46 @@ const FLOOD: u64 = 10_000_000;
 
 pub fn compare(tracers: &Tracers, releases: &[Release], scales: &[u64]) -> Result<()> {
     table(
-        "Microseconds per signal",
-        "ROCm | Load | Signals | Untraced | bpftrace adds | hipleak adds | Ratio | hipleak's estimate",
+        "Microseconds of CPU time per signal",
+        "ROCm | Caller | Load | Signals | Untraced | bpftrace adds | hipleak adds | Ratio | hipleak's estimate",
     );
+    let python = Python::fetch(PYTHON)?;
     let mut usage_rows = Vec::new();
     for &release in releases {
-        for mode in ["churn", "leak"] {
-            for scale in scales {
-                usage_rows.extend(race(tracers, release, mode, scale * SIGNALS_PER_ROUND)?);
+        for python in [None, Some(&python)] {
+            for mode in ["churn", "leak"] {
+                for scale in scales {
+                    let batch = scale * SIGNALS_PER_ROUND;
+                    usage_rows.extend(race(tracers, release, python, mode, batch)?);
+                }
             }
         }
     }
     table(
         "The tracers in those runs",
-        "ROCm | Load | Signals | Tracer | CPU, ms | Resident, MiB | Kernel maps, MiB | Stop, ms",
+        "ROCm | Caller | Load | Signals | Tracer | CPU, ms | Resident, MiB | Kernel maps, MiB | Stop, ms",
     );
     println!("{}", usage_rows.join("\n"));
     Ok(())
 }
 
 /// Three processes on three copies of HSA take turns. Prints the times, and returns the usage.
-fn race(tracers: &Tracers, release: Release, mode: &str, batch: u64) -> Result<[String; 2]> {
+fn race(
+    tracers: &Tracers,
+    release: Release,
+    python: Option<&Python>,
+    mode: &str,
+    batch: u64,
+) -> Result<[String; 2]> {
     let copy = || Rocm::copy(release);
     let copies = [copy()?, copy()?, copy()?];
     let mut bpftrace = Tracers::bpftrace(&copies[1]);
     let hipleak = tracers.hipleak().args(NO_BUDGET);
     let mut hipleak = hipleak.libraries(copies[2].libraries()).start();
-    let mut loads = copies.each_ref().map(Load::start);
+    let mut loads = copies.each_ref().map(|rocm| match python {
+        Some(python) => Load::of(Process::spawn(&mut python.load(rocm))),
+        None => Load::start(rocm),
+    });
     let cpu_before = [&bpftrace, &hipleak.process].map(|tracer| Usage::of(tracer).cpu);
 
     let mut rounds = [[0.0; 3]; ROUNDS];
@@ -56,7 +69,8 @@ fn race(tracers: &Tracers, release: Release, mode: &str, batch: u64) -> Result<[
     let metrics = wait_until_counted(&hipleak, &loads[2]);
     let pid = loads[2].process.pid().to_string();
     let estimate = metrics.value("hipleak_probe_overhead_seconds_total", &[("pid", &pid)]);
-    let run = format!("{release} | {mode} | {signals}");
+    let caller = python.map_or("C", |_| "Python");
+    let run = format!("{release} | {caller} | {mode} | {signals}");
     let spread = |of: fn([f64; 3]) -> f64| Spread::of(rounds.map(of));
     println!(
         "| {run} | {} | {} | {} | {} | {:.2} |",
@@ -98,7 +112,7 @@ fn wait_until_counted(hipleak: &Daemon, load: &Load) -> Metrics {
 pub fn flood(tracers: &Tracers) {
     table(
         "A flood of leaked signals",
-        "Leaked | Counted | Seconds | CPU, ms | Resident, MiB | Its peak, MiB | Kernel maps, MiB",
+        "Leaked | Counted | The leaker's CPU, s | CPU, ms | Resident, MiB | Its peak, MiB | Kernel maps, MiB",
     );
     let rocm = Rocm::selected();
     let hipleak = tracers.hipleak().args(NO_BUDGET);

@@ -37,6 +37,8 @@ impl Tracers {
     }
 }
 
+/// The version that the Python callers run on.
+pub const PYTHON: &str = "3.12";
 pub const NO_BUDGET: [&str; 2] = ["--overhead-budget", "off"];
 
 /// Interrupts a tracer, and returns the time until it is gone with its probes.
