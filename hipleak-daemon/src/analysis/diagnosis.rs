@@ -25,8 +25,9 @@ pub fn conclude(process: &mut Process) {
         .map(|worst| worst.state)
         .unwrap_or_default();
     process.diagnosis = diagnose(process);
-    let is_healthy = process.diagnosis.is_none() && !process.is_grave();
-    process.caller = caller::of(process).filter(|_| !is_healthy);
+    // A caller blames nobody, so growth that is too small for a layer has one too.
+    let grows = process.state > State::Stable || process.diagnosis.is_some() || process.is_grave();
+    process.caller = caller::of(process).filter(|_| grows);
     process.notes = notes(&process.resources);
 }
 

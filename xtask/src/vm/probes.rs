@@ -12,7 +12,8 @@ use crate::release::{link_statically, path_of};
 
 /// The tests that depend most on the kernel, by parts of their names. Emulation takes up to a
 /// minute to start each test's daemon, so these are few.
-const CHOSEN: [&str; 8] = [
+const CHOSEN: [&str; 9] = [
+    "a_busy_process_changes_no_others_figures",
     "a_forked_child_has_its_own_counts",
     "a_leaker_in_a_pod_gets_the_pods_names",
     "a_process_that_may_only_read_write_and_exit_survives",

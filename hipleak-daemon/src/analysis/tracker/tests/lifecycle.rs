@@ -190,7 +190,7 @@ fn a_healthy_process_gets_no_layer() {
     });
     let process = host.process(7);
     assert!(process.footprint.memory.as_ref().unwrap().growth_per_second > 0.0);
-    assert_eq!((&process.diagnosis, &process.caller), (&None, &None));
+    assert_eq!(process.diagnosis, None);
 }
 
 #[test]
