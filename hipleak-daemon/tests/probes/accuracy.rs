@@ -313,7 +313,7 @@ impl Trial {
                 self.caller.tell("exit");
                 self.books = self.parents.pop().unwrap();
             }
-            ..220 => drop(self.acquire()),
+            roll if roll < 220 => drop(self.acquire()),
             _ => drop(self.release()),
         }
     }
@@ -355,7 +355,9 @@ fn every_claim_holds_under_random_forks_failures_resets_full_tables_and_restarts
         if seed % 16 == 15 {
             // The processes go on while no probe is in place.
             daemon.process.kill();
-            trials.iter_mut().for_each(|trial| trial.run(20));
+            for trial in &mut trials {
+                trial.run(20);
+            }
             daemon.restart();
         }
         let trial = Trial {
@@ -367,7 +369,9 @@ fn every_claim_holds_under_random_forks_failures_resets_full_tables_and_restarts
         };
         trials.insert(0, trial);
         trials.truncate(5);
-        trials.iter_mut().for_each(|trial| trial.run(40));
+        for trial in &mut trials {
+            trial.run(40);
+        }
         let metrics = daemon.scrape_fresh();
         for accuracy in trials.iter_mut().flat_map(|trial| trial.audit(&metrics)) {
             *claims.entry(accuracy).or_default() += 1;
