@@ -97,7 +97,7 @@ fn read(input: impl Read) -> Result<Process> {
             .filter(|&version| version != env!("CARGO_PKG_VERSION"))
         {
             Some(version) => anyhow::anyhow!(
-                "it is damaged, or needs hipleak {} to read it: {error}",
+                "it is damaged, or its hipleak ({}) is too new: {error}",
                 printable(version)
             ),
             None => anyhow::anyhow!("it is damaged: {error}"),
