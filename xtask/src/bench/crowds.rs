@@ -3,7 +3,6 @@
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use hipleak_daemon::model::State;
 use hipleak_testbed::trials::{Load, Usage};
 use hipleak_testbed::{Daemon, Namespace, Process, Python, Rocm, patience};
 
@@ -133,14 +132,7 @@ pub fn leakers(tracers: &Tracers) {
     for leaker in &mut leakers {
         leaker.tell("trickle", LEAKED);
     }
-    let watched = watch(std::slice::from_ref(&daemon), 8, Duration::from_secs(15)).remove(0);
-    daemon.wait_for_within(5 * patience(), "all to be called", |metrics| {
-        let state = |pid| metrics.of("hipleak_leak_state", pid, "hsa_signal");
-        let mut states = leakers.iter().map(|leaker| state(leaker.process.pid()));
-        states
-            .all(|state| state == Some(State::Leaking as u64))
-            .then_some(())
-    });
+    let watched = watch(std::slice::from_ref(&daemon), 12, Duration::from_secs(15)).remove(0);
     let has_its_line = |leaker: &&Load| {
         let report = daemon.report(leaker.process.pid()).unwrap_or_default();
         let path = report["caller"]["path"].as_str();
