@@ -24,7 +24,9 @@ spec:
             - {name: hipleak, mountPath: /var/lib/hipleak, readOnly: true}
           # This replaces the container's own probe. To keep that, run it first, with `|| exit`.
           livenessProbe:
-            $patch: replace
+            httpGet: null
+            tcpSocket: null
+            grpc: null
             exec:
               command:
                 - sh

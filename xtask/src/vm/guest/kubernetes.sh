@@ -70,6 +70,7 @@ END
     kubectl patch --local --filename /run/llama.yml --patch-file /dist/liveness-probe.yaml --output yaml |
         kubectl create --validate=false --filename -
     eventually container inference .ready
+    api api/v1/namespaces/inference/pods '.items[0].spec.containers[0].livenessProbe.exec'
 }
 
 is_restarted() {
