@@ -188,6 +188,7 @@ fn recorded_runs_get_the_gates_right_result() {
     for (run, result) in [
         ("hip_6_4_ping_pong_1000", "leak"),
         ("hip_6_4_ping_pong_100", "leak"),
+        ("hip_6_4_ping_pong_pauses", "inconclusive: hsa_signal rose"),
         ("hip_7_2_ping_pong", "clean"),
         ("hip_7_2_copies_100", "clean"),
         ("hip_7_2_copies_5", "inconclusive: hsa_signal rose"),

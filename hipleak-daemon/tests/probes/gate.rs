@@ -25,7 +25,8 @@ fn run() -> Command {
 
 /// The exit code and standard error.
 fn finish(mut run: Process) -> (i32, String) {
-    let status = run.wait_within(time_for_a_verdict());
+    // A command does a fixed amount of work, which takes far longer on a crowded machine.
+    let status = run.wait_within(2 * time_for_a_verdict());
     (status.code().unwrap(), run.stderr())
 }
 

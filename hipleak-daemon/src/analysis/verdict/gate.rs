@@ -319,9 +319,13 @@ impl Slots {
         let (many, end) = (rises(&self.gains) >= STEPS, self.thirds()[2]);
         let slows_smoothly = jumps <= 1 && first > middle && middle > last;
         let throughout = many && first.min(middle).min(last) >= small;
-        if throughout && !slows_smoothly && gain >= self.base / 3.0 {
+        let is_large = gain >= self.base / 3.0;
+        // A warm-up keeps its pace or slows; it does not speed up again.
+        let speed_ups = self.gains.windows(2).map(|two| (two[1] - two[0]).max(0.0));
+        let surges = many && is_large && speed_ups.sum::<f64>() >= gain / 5.0;
+        if throughout && !slows_smoothly && is_large {
             Shape::Stairs
-        } else if jumps >= 3 && (many || gain >= self.base / 10.0) {
+        } else if surges || (jumps >= 3 && (many || gain >= self.base / 10.0)) {
             Shape::Uneven
         } else if rises(end) >= end.len().min(3) && last >= first / 4.0 {
             Shape::Unfinished
