@@ -292,10 +292,9 @@ fn descriptors_and_mappings_are_forecast_and_heap_is_no_gpu_leak() {
     .unwrap();
 
     let (found, headroom) = forecast(&daemon, descriptors.pid(), Limit::Descriptors, 3, || ());
-    assert_eq!(
-        found.footprint.descriptors.as_ref().unwrap().value + headroom,
-        1000
-    );
+    // The forecast may be a few readings older than the figure.
+    let limit = found.footprint.descriptors.as_ref().unwrap().value + headroom;
+    assert!((1000..=1020).contains(&limit), "{limit}");
     assert_diagnosis(&found, Layer::BelowRuntime, "descriptors pile up");
 
     let (found, _) = forecast(

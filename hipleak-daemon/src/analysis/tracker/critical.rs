@@ -10,6 +10,8 @@ use crate::model::{Forecast, Limit};
 const HOLD: f64 = 60.0;
 /// A process that repeats its predecessor's death is paged for so many seconds ahead.
 const NOTICE_OF_A_REPEAT: f64 = 3600.0;
+/// A smaller rise nears a limit only if a neighbour has filled it, perhaps one that has just died.
+const LEAST_BYTES: f64 = 4.0 * 1024.0 * 1024.0;
 
 #[derive(Clone, Copy, Default)]
 pub struct Critical {
@@ -53,6 +55,8 @@ fn is_imminent(
     let levels_off =
         record.is_some_and(|record| record.levelled_above(quantity, amount, amount + left));
     figure.threat.is_some_and(|rise| {
-        next.seconds <= rise.notice() && !(has_reserve && (rise.is_load || levels_off))
+        let is_slight = quantity.is_in_bytes() && rise.per_second * rise.span < LEAST_BYTES;
+        let is_excused = has_reserve && (rise.is_load || levels_off);
+        next.seconds <= rise.notice() && !is_slight && !is_excused
     })
 }
