@@ -13,6 +13,11 @@ pub(crate) fn compile(folder: &TempDir, name: &str, source: &str, flags: &[&str]
         .current_dir(folder)
         .args(["-O2", "-Wall", "-Werror", "-Wl,--build-id", "-o"])
         .args([&output, &input])
+        // The same bytes in every folder, so that a seeded test has the same input.
+        .arg(format!(
+            "-ffile-prefix-map={}=/src",
+            folder.path().display()
+        ))
         .args(flags)
         .status()
         .unwrap();

@@ -262,10 +262,35 @@ fn equal_stacks_are_shared_and_nothing_is_held_once_idle() {
 }
 
 #[test]
+fn a_function_that_ends_past_the_address_space_has_no_lines() {
+    let traced = Traced::start(&["-g"], 0);
+    let path = traced.folder.path().join("a\nprogram");
+    let frames = traced.frames();
+    let frame = frames.iter().find(|frame| frame.line.is_some()).unwrap();
+    let (sound, offset) = (fs::read(&path).unwrap(), frame.offset.unwrap());
+    let file = object::read::elf::ElfFile64::<object::LittleEndian>::parse(&*sound).unwrap();
+    let entries = object::Object::section_by_name(&file, ".debug_info").unwrap();
+    let (start, size) = object::ObjectSection::file_range(&entries).unwrap();
+    let mut lost = 0;
+    // Every eight bytes in turn, so that each start and each size is the largest number once.
+    for at in (start..start + size - 8).map(|at| usize::try_from(at).unwrap()) {
+        let (mut damaged, copy) = (sound.clone(), traced.folder.path().join("copy"));
+        damaged[at..at + 8].fill(0xff);
+        fs::write(&copy, damaged).unwrap();
+        let copy = fs::File::open(copy).unwrap();
+        let location = Location::read(&copy, offset, Some(|_: &Elf| None)).unwrap();
+        lost += usize::from(location.function.line.is_none());
+    }
+    assert!(lost > 0);
+}
+
+#[test]
 fn damaged_files_and_stacks_cause_no_panic() {
     let mut traced = Traced::start(&["-g"], 3);
     let (frames, stack) = (traced.frames(), traced.stack.clone());
     let sound = fs::read(traced.folder.path().join("a\nprogram")).unwrap();
+    let twin = Traced::start(&["-g"], 3);
+    assert!(sound == fs::read(twin.folder.path().join("a\nprogram")).unwrap());
     let copy = traced.folder.path().join("copy");
     let (mut random, mut unwinder) = (fastrand::Rng::with_seed(2), unwinder());
     let mut unwound = 0;

@@ -7,7 +7,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use gimli::{AttributeValue, DebuggingInformationEntry, Dwarf, RangeIter, Reader, Unit};
+use gimli::{AttributeValue, DebuggingInformationEntry, Dwarf, Reader, Unit};
 use object::{LittleEndian as LE, read::elf::SectionHeader};
 
 use super::debug_section::{Allowance, Slice};
@@ -135,8 +135,10 @@ impl<'a> Lookup<'a> {
     fn search_units(&self) -> Option<Unit<Slice<'a>>> {
         let mut headers = self.dwarf.units();
         while let Some(header) = self.allowance.step(0).and(headers.next().ok())? {
-            let unit = self.dwarf.unit(header).ok();
-            if let Some(unit) = unit.filter(|unit| self.is_in_any(self.dwarf.unit_ranges(unit))) {
+            if let Ok(unit) = self.dwarf.unit(header)
+                && let Ok(root) = unit.entry(unit.header.root_offset())
+                && self.is_in_entry(&unit, &root)
+            {
                 return Some(unit);
             }
         }
@@ -156,7 +158,7 @@ impl<'a> Lookup<'a> {
             let wanted = within.map_or(gimli::DW_TAG_subprogram, |_| {
                 gimli::DW_TAG_inlined_subroutine
             });
-            if entry.tag() == wanted && self.is_in_any(self.dwarf.die_ranges(unit, entry)) {
+            if entry.tag() == wanted && self.is_in_entry(unit, entry) {
                 calls.extend(within.map(|_| entry.clone()));
                 within = Some(entry.depth());
             }
@@ -238,10 +240,21 @@ impl<'a> Lookup<'a> {
         range.begin > 1 && (range.begin..range.end).contains(&self.address)
     }
 
-    fn is_in_any(&self, ranges: gimli::Result<RangeIter<Slice<'a>>>) -> bool {
-        ranges.is_ok_and(|mut ranges| {
-            let next = || self.allowance.step(0).and(ranges.next().ok()?);
-            std::iter::from_fn(next).any(|range| self.is_in(range))
-        })
+    fn is_in_entry(&self, unit: &Unit<Slice<'a>>, entry: &Entry<'a>) -> bool {
+        // gimli adds the size to the start unchecked, and a damaged entry may have several of each.
+        let values = |name| {
+            let named = entry.attrs().iter().filter(move |it| it.name() == name);
+            named.map(gimli::Attribute::value)
+        };
+        let starts = values(gimli::DW_AT_low_pc)
+            .filter_map(|start| self.dwarf.attr_address(unit, start).ok()?);
+        let sizes = values(gimli::DW_AT_high_pc).filter_map(|size| size.udata_value());
+        let overflows = (starts.max().zip(sizes.max()))
+            .is_some_and(|(start, size)| start.checked_add(size).is_none());
+        !overflows
+            && self.dwarf.die_ranges(unit, entry).is_ok_and(|mut ranges| {
+                let next = || self.allowance.step(0).and(ranges.next().ok()?);
+                std::iter::from_fn(next).any(|range| self.is_in(range))
+            })
     }
 }
