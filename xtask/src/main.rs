@@ -31,7 +31,6 @@ enum Task {
     /// Check hipleak on an NVIDIA GPU, with PyTorch
     Cuda(cuda::Args),
     /// Build the packages, the tarball, the image and the chart
-    #[command(alias = "package")]
     Release(release::Args),
     /// Check the release under real systemd, Kubernetes and Slurm, in qemu
     Vm(vm::Args),

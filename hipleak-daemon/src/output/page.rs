@@ -17,13 +17,9 @@ const MOST_ROWS_EACH: usize = 4;
 const MOST_CAVEATS: usize = 20;
 const LONGEST_LINE: usize = 100;
 
-/// One self-contained HTML page of the traced processes.
-pub fn render(snapshot: &Snapshot) -> String {
-    with_links(snapshot, false)
-}
-
-/// The page, with a link to each report if the port serves those.
-pub(crate) fn with_links(snapshot: &Snapshot, links: bool) -> String {
+/// One self-contained HTML page of the traced processes, with a link to each report if the port
+/// serves those.
+pub(crate) fn render(snapshot: &Snapshot, links: bool) -> String {
     let headline = overview::headline(snapshot);
     let (blind, notes): (Vec<_>, Vec<_>) = caveats::list(snapshot, Audience::Network)
         .into_iter()
@@ -154,7 +150,7 @@ mod tests {
 
     #[test]
     fn page_shows_the_worst_first_and_what_blinds_hipleak() {
-        let page = render(&fixtures::troubled_host());
+        let page = render(&fixtures::troubled_host(), false);
         let at = |words| page.find(words).unwrap_or_else(|| panic!("no {words}"));
         assert!(at("could not be probed") < at("pid 48211"));
         assert!(at("pid 48211") < at("llama-server.service"));
@@ -164,7 +160,7 @@ mod tests {
 
     #[test]
     fn what_is_about_to_die_is_told_before_all_else() {
-        let page = with_links(&fixtures::urgent_host(), true);
+        let page = render(&fixtures::urgent_host(), true);
         let at = |words| page.find(words).unwrap_or_else(|| panic!("no {words}"));
         assert!(at("runs out of VRAM in 32 s") < at("could not be probed"));
         assert!(at("href=\"report/61002\"") < at("<table"));
@@ -173,7 +169,7 @@ mod tests {
 
     #[test]
     fn page_gives_away_no_path_and_no_stack() {
-        let page = render(&fixtures::urgent_host());
+        let page = render(&fixtures::urgent_host(), false);
         for secret in [
             "report/",
             "server.py",
@@ -188,7 +184,7 @@ mod tests {
 
     #[test]
     fn hostile_names_stay_text() {
-        let page = render(&fixtures::hostile_host());
+        let page = render(&fixtures::hostile_host(), false);
         assert!(page.contains("&lt;script&gt;"));
         assert!(!page.contains("<script") && !page.contains("\" onload"));
     }
@@ -196,14 +192,14 @@ mod tests {
     #[test]
     fn an_empty_page_says_what_to_do() {
         let mut snapshot = Snapshot::default();
-        assert!(render(&snapshot).contains("still starting"));
+        assert!(render(&snapshot, false).contains("still starting"));
         snapshot.daemon.ready = true;
-        assert!(render(&snapshot).contains("hipleak doctor"));
+        assert!(render(&snapshot, false).contains("hipleak doctor"));
     }
 
     #[test]
     fn page_stays_small_on_a_crowded_host() {
-        let page = render(&fixtures::crowded_host(500));
+        let page = render(&fixtures::crowded_host(500), false);
         assert!(page.contains("400 more"));
         assert!(page.len() < 512 << 10, "{} bytes", page.len());
     }

@@ -92,8 +92,7 @@ impl Routes {
                 respond(StatusCode::OK, metrics::CONTENT_TYPE, body)
             }
             "/" => {
-                let render =
-                    |snapshot: &Snapshot| page::with_links(snapshot, self.reports.is_some());
+                let render = |snapshot: &Snapshot| page::render(snapshot, self.reports.is_some());
                 respond(StatusCode::OK, HTML, self.page.of(&snapshot, render))
             }
             HEALTH if stalled => text(

@@ -28,8 +28,6 @@ use shelf::{Change, Fill, Shelf};
 use trouble::{Kind, Trouble};
 
 use crate::analysis::caller;
-#[expect(deprecated, reason = "its path in release 0.1")]
-pub use crate::compat::in_store::socket;
 use crate::model::Process;
 
 /// Where the state folder is unless `--state-dir` says otherwise.

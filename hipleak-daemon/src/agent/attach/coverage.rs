@@ -1,11 +1,10 @@
 //! What the attach thread tells the agent.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use super::Probed;
-use crate::catalog::{Resource, Runtime};
-use crate::collect::discovery::{Content, Facts};
+use crate::catalog::Resource;
+use crate::collect::discovery::Facts;
 use crate::model::Library;
 use crate::model::observation::Pause;
 
@@ -16,8 +15,6 @@ pub struct Coverage {
     pub complete: bool,
     /// The runtime libraries.
     pub libraries: Vec<Library>,
-    /// The attached files.
-    pub probed: Vec<(Content, Weak<Probed>)>,
     /// The processes that map a runtime, by pid.
     pub users: BTreeMap<u32, User>,
     /// By pid, the families of resources whose probes are or have been off for a process.
@@ -37,22 +34,6 @@ pub struct User {
     pub start_ticks: u64,
     /// Its runtime libraries.
     pub libraries: Vec<Mapped>,
-}
-
-impl User {
-    /// Its copies of one runtime.
-    pub fn of(&self, runtime: Runtime) -> impl Iterator<Item = &Mapped> {
-        self.libraries
-            .iter()
-            .filter(move |mapped| mapped.facts.info.runtime == runtime)
-    }
-
-    /// Whether it maps this file.
-    pub fn maps(&self, content: Content) -> bool {
-        self.libraries
-            .iter()
-            .any(|mapped| mapped.facts.content == Some(content))
-    }
 }
 
 /// One process's use of one library.

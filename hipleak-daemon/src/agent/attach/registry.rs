@@ -313,12 +313,6 @@ impl Registry {
         }
         Coverage {
             libraries: libraries.into_values().collect(),
-            probed: self
-                .libraries
-                .values()
-                .filter_map(|library| library.probed.as_ref())
-                .map(|probed| (probed.content(), Arc::downgrade(probed)))
-                .collect(),
             users,
             pauses: (self.processes.iter())
                 .filter(|(_, process)| !process.pauses.is_empty())

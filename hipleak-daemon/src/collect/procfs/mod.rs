@@ -26,13 +26,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::{fs, io};
 
-pub use headroom::CgroupHeadroom;
 pub use kernel::mount_id;
-pub use kernel_log::{FaultEvent, KernelLog};
+pub use kernel_log::KernelLog;
 pub use maps::Mapping;
 pub(crate) use pagemap::PageMap;
-pub use process::{ProcessDir, Stat};
-pub use signal_pool::{Budget, PoolScan, ScanError};
+pub use process::ProcessDir;
+pub use signal_pool::{Budget, ScanError};
 pub(crate) use thread::ThreadStatus;
 
 /// The machine that hipleak watches. Clones are cheap and share their caches.

@@ -21,7 +21,7 @@ pub use server::serve;
 struct Request {
     /// The one process that is wanted, or none for all.
     pid: Option<u32>,
-    /// Leaves out those that this cannot mean. Release 0.1 ignores it.
+    /// Leaves out those that this cannot mean.
     #[serde(default)]
     name: Option<String>,
 }

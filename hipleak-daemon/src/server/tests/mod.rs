@@ -144,7 +144,7 @@ fn metrics_follow_the_latest_snapshot() {
 #[test]
 fn the_page_may_run_no_script() {
     let reply = Running::new(bind(None).unwrap()).get("/");
-    assert_eq!(reply.body, page::render(&Snapshot::default()));
+    assert_eq!(reply.body, page::render(&Snapshot::default(), false));
     assert_eq!(reply.header("content-type"), "text/html; charset=utf-8");
     let policy = reply.header("content-security-policy");
     assert!(policy.starts_with("default-src 'none'") && !policy.contains("script"));

@@ -1,9 +1,6 @@
-#![allow(deprecated, reason = "`DriverMemory` has all the sums in one value")]
-
 use crate::collect::gpu::fdinfo::parse_client;
-use crate::collect::gpu::{GpuUser, Gpus, amdgpu};
+use crate::collect::gpu::{GpuUser, Gpus, amdgpu, headroom, total};
 use crate::collect::procfs::tests::{GIB, MIB, PID, Tree};
-use crate::host::DriverMemory;
 
 const KFD: &str = "sys/class/kfd/kfd";
 
@@ -70,8 +67,26 @@ fn request(tree: &Tree, minor: u32, bytes: u64) {
     );
 }
 
-fn memory(tree: &Tree) -> Option<DriverMemory> {
-    tree.host().driver_memory(&tree.process())
+/// The process's memory over all GPUs, in bytes.
+#[derive(Debug, PartialEq)]
+struct Totals {
+    vram: u64,
+    gtt: u64,
+    vram_headroom: Option<u64>,
+    gtt_headroom: Option<u64>,
+    apu: bool,
+}
+
+fn memory(tree: &Tree) -> Option<Totals> {
+    let process = tree.process();
+    let memory = amdgpu::memory(&tree.host(), &process, process.pid())?;
+    Some(Totals {
+        vram: total(&memory.vram)?,
+        gtt: total(&memory.gtt)?,
+        vram_headroom: headroom(&memory.vram).map(|(_, bytes)| bytes),
+        gtt_headroom: headroom(&memory.gtt).map(|(_, bytes)| bytes),
+        apu: memory.apu,
+    })
 }
 
 #[test]
@@ -107,7 +122,7 @@ fn each_client_counts_once_and_kfd_adds_nothing_to_it() {
     open(&tree, 6, 128, &fdinfo(4, 6 * GIB, GIB));
     open(&tree, 7, 128, &fdinfo(9, 2 * GIB, 0));
     request(&tree, 128, 6 * GIB);
-    let expected = DriverMemory {
+    let expected = Totals {
         vram: 8 * GIB,
         gtt: GIB,
         vram_headroom: Some(14 * GIB),
@@ -135,7 +150,7 @@ fn an_apu_counts_its_memory_once_and_against_the_host() {
     tree.meminfo(20 * GIB, 8 * GIB);
     open(&tree, 5, 128, &fdinfo(4, 5 * MIB, 24 * GIB));
     request(&tree, 128, 23 * GIB);
-    let expected = DriverMemory {
+    let expected = Totals {
         vram: 5 * MIB,
         gtt: 24 * GIB,
         vram_headroom: None,
@@ -170,7 +185,7 @@ fn hive() -> Tree {
 
 #[test]
 fn a_buffer_that_peers_map_counts_once_on_its_own_gpu() {
-    let expected = DriverMemory {
+    let expected = Totals {
         vram: 10 * GIB,
         gtt: 2 * GIB,
         vram_headroom: Some(180 * GIB),

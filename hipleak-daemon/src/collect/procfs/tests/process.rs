@@ -4,7 +4,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 
 use super::{MIB, PID, STATUS, Tree, stat};
-use crate::collect::procfs::{Mapping, Stat};
+use crate::collect::procfs::Mapping;
+use crate::collect::procfs::process::Stat;
 
 const EXITING: u32 = 0x40_0104;
 
