@@ -20,6 +20,16 @@ tests:
         values: 9000x10 stale
       - series: hipleak_exhaustion_seconds{job="hipleak",instance="gpu1",pid="7",comm="python3",limit="host_memory"}
         values: 90000x20 stale
+      - series: hipleak_exhaustion_earliest_seconds{job="hipleak",instance="gpu1",pid="7",comm="python3",limit="cgroup_memory"}
+        values: 7200x10 stale
+      - series: hipleak_exhaustion_latest_seconds{job="hipleak",instance="gpu1",pid="7",comm="python3",limit="cgroup_memory"}
+        values: 10800x10 stale
+      - series: hipleak_exhaustion_earliest_seconds{job="hipleak",instance="gpu1",pid="7",comm="python3",limit="host_memory"}
+        values: 86400x20 stale
+      - series: hipleak_outlook_info{job="hipleak",instance="gpu1",pid="7",comm="python3",outlook="no_limit_in_sight"}
+        values: _x21 1x5 stale
+      - series: hipleak_outlook_info{job="hipleak",instance="gpu1",pid="7",comm="python3",outlook="too_early"}
+        values: _x27 1x5
       # The same pid on another host is another process.
       - series: hipleak_process_info{job="hipleak",instance="gpu2",pid="7",comm="python3"}
         values: 1x60
@@ -39,7 +49,7 @@ tests:
               description: >-
                 python3 (pid 7, namespace prod, pod chat-0, container server) on gpu1 leaks
                 hip_event at 10.8M an hour and hsa_signal at 10.8M an hour. It reaches its
-                cgroup_memory limit in 2h 30m 0s. Run `hipleak report 7` there for the evidence.
+                cgroup_memory limit in 2h 0m 0s to 3h 0m 0s. Run `hipleak report 7` there for the evidence.
       - eval_time: 15m
         alertname: HipleakProcessLeaking
         exp_alerts:
@@ -50,7 +60,7 @@ tests:
               diagnosis: 'Layer: unknown.'
               description: >-
                 python3 (pid 7, namespace prod, pod chat-0, container server) on gpu1 leaks
-                hsa_signal at 36 an hour. It reaches its host_memory limit in 1d 1h 0m 0s.
+                hsa_signal at 36 an hour. It reaches its host_memory limit in 1d 0h 0m 0s or more.
                 Run `hipleak report 7` there for the evidence.
       - eval_time: 25m
         alertname: HipleakProcessLeaking
@@ -63,6 +73,18 @@ tests:
               description: >-
                 python3 (pid 7, namespace prod, pod chat-0, container server) on gpu1 leaks
                 hsa_signal (paused for now). No limit is in sight.
+                Run `hipleak report 7` there for the evidence.
+      - eval_time: 28m
+        alertname: HipleakProcessLeaking
+        exp_alerts:
+          - exp_labels: *chat-warning
+            exp_annotations:
+              summary: *leaking
+              runbook_url: file:///usr/share/doc/hipleak/alerts.md#hipleakprocessleaking
+              diagnosis: 'Layer: unknown.'
+              description: >-
+                python3 (pid 7, namespace prod, pod chat-0, container server) on gpu1 leaks
+                hsa_signal (paused for now). It is too early to tell how long it has left.
                 Run `hipleak report 7` there for the evidence.
       - {eval_time: 37m, alertname: HipleakProcessLeaking}
     promql_expr_test:
@@ -82,7 +104,7 @@ tests:
           - labels: '{alertname="HipleakProcessLeaking",alertstate="firing",severity="warning",job="hipleak",instance="gpu1",pid="7",comm="python3",namespace="prod",pod="chat-0",container="server"}'
             value: 1
 
-  - name: a leak pages only when a limit is near, and once however many are
+  - name: a leak pages for just as long as hipleak says, and once however many limits are near
     interval: 1m
     input_series:
       - series: hipleak_process_info{job="hipleak",instance="gpu1",pid="9",comm="train",unit="slurmd.service",hpc_job="88231"}
@@ -95,8 +117,13 @@ tests:
         values: 4200-60x60
       - series: hipleak_exhaustion_seconds{job="hipleak",instance="gpu1",pid="9",comm="train",limit="gtt"}
         values: 4260-60x60
+      - series: hipleak_exhaustion_approaching{job="hipleak",instance="gpu1",pid="9",comm="train",limit="vram"}
+        values: 1x60
+      - series: hipleak_exhaustion_imminent{job="hipleak",instance="gpu1",pid="9",comm="train",limit="vram"}
+        values: _x20 1x9 stale
     alert_rule_test:
-      - {eval_time: 10m, alertname: HipleakExhaustionSoon}
+      - {eval_time: 19m, alertname: HipleakExhaustionSoon}
+      - {eval_time: 31m, alertname: HipleakExhaustionSoon}
       - eval_time: 20m
         alertname: HipleakExhaustionSoon
         exp_alerts:
@@ -128,13 +155,14 @@ tests:
       - {series: *chat, values: 1x60}
       - {series: *events, values: 0x60}
       - {series: *memory-left, values: 3660-60x60}
+      - {series: 'hipleak_exhaustion_approaching{job="hipleak",instance="gpu1",pid="7",comm="python3",limit="cgroup_memory"}', values: _x31 1x29}
     alert_rule_test:
       - eval_time: 31m
         alertname: HipleakLimitApproaching
         exp_alerts:
           - exp_labels: *chat-warning
             exp_annotations:
-              summary: A GPU process keeps growing and will hit a limit within four hours.
+              summary: A GPU process keeps growing and will hit a limit within two days.
               runbook_url: file:///usr/share/doc/hipleak/alerts.md#hipleaklimitapproaching
               diagnosis: 'Layer: unknown.'
               description: >-

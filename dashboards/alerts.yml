@@ -53,8 +53,18 @@ groups:
             {{- end }}
             {{- else }} is growing, though no GPU object is known to leak{{ end }}.
             {{- range printf "bottomk(1, ceil(hipleak_exhaustion_seconds{%s}))" $process | query }}
-            It reaches its {{ .Labels.limit }} limit in {{ humanizeDuration .Value }}.
-            {{- else }} No limit is in sight.{{ end }}
+            {{- $limit := printf "%s,limit=%q" $process .Labels.limit }}
+            It reaches its {{ .Labels.limit }} limit in
+            {{- range printf "ceil(hipleak_exhaustion_earliest_seconds{%s})" $limit | query }}
+            {{ humanizeDuration .Value }}
+            {{- range printf "ceil(hipleak_exhaustion_latest_seconds{%s})" $limit | query }}
+            to {{ humanizeDuration .Value }}{{ else }} or more{{ end }}
+            {{- else }} {{ humanizeDuration .Value }}{{ end }}.
+            {{- else }}
+            {{- range printf "hipleak_outlook_info{%s,outlook!=\"unknown\"}" $process | query }}
+            {{ if eq .Labels.outlook "no_limit_in_sight" }}No limit is in sight.{{ else }}It is too early to tell how long it has left.{{ end }}
+            {{- else }} Its time left is unknown.{{ end }}
+            {{- end }}
             Run `hipleak report {{ $labels.pid }}` there for the evidence.
           # An ended process has no series any more, so this looks an hour back.
           diagnosis: &diagnosis >-
@@ -73,22 +83,14 @@ groups:
             {{- range printf "last_over_time(hipleak_gpu_info{%s}[1h])" $process | query | sortByLabel "gpu" }} GPU: {{ .Labels.gpu }}.{{ end }}
             {{- range printf "hipleak_report_info{%s}" $process | query }} Report: {{ if match "^/" .Labels.url }}http://{{ $labels.instance }}{{ end }}{{ .Labels.url }}{{ end }}
 
-      # hipleak itself tells a steady rise from a load, and holds that for a minute. A leaker's
-      # forecast needs no more than a second look.
+      # hipleak decides when this begins and ends. The rule only passes that on.
       - alert: HipleakExhaustionSoon
         expr: |
           hipleak_process_info
-          and on (job, instance, pid) (
-            hipleak_exhaustion_imminent
-            or on (job, instance, pid) (
-              hipleak_leak_state == 2
-              and on (job, instance, pid) hipleak_exhaustion_seconds < 3600
-              and on (job, instance, pid) hipleak_leak_state offset 1m == 2
-              and on (job, instance, pid) hipleak_exhaustion_seconds offset 1m < 3600
-            )
-          )
+          and on (job, instance, pid) hipleak_exhaustion_imminent
           unless on (job, instance, comm, unit, namespace, container, hpc_job) hipleak:crash_loop
-        keep_firing_for: 2m
+        # This bridges a missed scrape, and still lets a cure end the page quickly.
+        keep_firing_for: 30s
         labels:
           severity: critical
         annotations:
@@ -117,18 +119,20 @@ groups:
             Run `hipleak report {{ .Labels.pid }}` there for the evidence.{{ end }}
           diagnosis: *diagnosis
 
-      # Growth that is too uneven to page for. The wait outlasts the loading of a model.
+      # A leaker has its own warning, which gives the time left too.
       - alert: HipleakLimitApproaching
         expr: |
           hipleak_process_info
-          and on (job, instance, pid) hipleak_exhaustion_seconds < 4 * 3600
-          unless on (job, instance, pid) hipleak_leak_state == 2
+          and on (job, instance, pid) hipleak_exhaustion_approaching
+          unless on (job, instance, pid) (
+            hipleak_leak_state == 2 unless on (job, instance, pid, resource) hipleak:accepted_leak
+          )
           unless on (job, instance, pid) hipleak_exhaustion_imminent
-        for: 30m
+        keep_firing_for: 30s
         labels:
           severity: warning
         annotations:
-          summary: A GPU process keeps growing and will hit a limit within four hours.
+          summary: A GPU process keeps growing and will hit a limit within two days.
           runbook_url: '{{ or $externalLabels.hipleak_runbook "file:///usr/share/doc/hipleak/alerts.md" }}#hipleaklimitapproaching'
           description: *live-process
           diagnosis: *diagnosis

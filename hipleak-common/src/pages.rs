@@ -16,6 +16,8 @@ pub const PAGE_FAULT_RULE: u32 = u32::MAX;
 pub const MMAP_RULE: u32 = u32::MAX - 1;
 /// How many processes can have their pages sampled at once.
 pub const MOST_PAGE_SAMPLED: usize = 64;
+/// How many processes can have the bytes that they receive counted at once.
+pub const MAX_RECEIVERS: usize = 1024;
 
 /// A process whose pages are being sampled.
 #[repr(C)]

@@ -3,7 +3,7 @@
 //! This is no library. An item is public only for the binary, its tests or the fuzz targets.
 
 mod agent;
-pub mod analysis;
+mod analysis;
 pub mod catalog;
 pub mod cli;
 pub mod collect;

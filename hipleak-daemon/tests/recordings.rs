@@ -1,4 +1,4 @@
-//! Real frameworks, recorded on an H100, through `hipleak backtest`. `recordings/README.md` says
+//! Real frameworks and services, recorded and replayed through `hipleak backtest`. `recordings/README.md` says
 //! how they were made.
 
 use std::fs;
@@ -181,6 +181,58 @@ fn a_leak_that_filled_a_gpu_in_six_minutes_is_critical_by_four_and_nothing_else_
             assert!(other[key].is_null(), "{other}");
         }
     }
+}
+
+/// In the first four, the process that grows is not the one that calls the GPU. The last keeps just
+/// what it reads, as a model does.
+const NOT_PAGED_IN_TIME: [&str; 5] = [
+    "d_frontend",
+    "d_loader",
+    "d_shm",
+    "d_children",
+    "d_keeps_input",
+];
+
+#[test]
+fn services_that_really_died_are_paged_with_a_quarter_left_and_healthy_ones_are_not() {
+    let truth: Vec<Value> =
+        serde_json::from_slice(&fs::read(folder().join("services.json")).unwrap()).unwrap();
+    let (mut in_time, mut late, mut quiet) = (0, 0, 0);
+    for cases in truth.chunk_by(|a, b| a["recording"] == b["recording"]) {
+        let recording = cases[0]["recording"].as_str().unwrap();
+        let outcome = backtest(&unpack(&format!("services_{recording}.jsonl.gz")));
+        for case in cases {
+            let (service, pid) = (case["service"].as_str().unwrap(), case["pid"].to_string());
+            let [since, ended] = ["since", "ended"].map(|key| case[key].as_f64().unwrap());
+            let mut processes = outcome["processes"].as_array().unwrap().iter();
+            let process = processes
+                .find(|process| process["labels"]["pid"] == pid)
+                .unwrap();
+            let share = process["first_critical_at"]
+                .as_f64()
+                .map(|at| (at - since) / (ended - since));
+            println!("{recording}, {service}: paged at {share:.2?} of its life");
+            if case["died"] == false {
+                // Only the first cycle of a healthy service, before `since`, may be paged.
+                assert!(share.is_none_or(|share| share < 0.0), "{service}");
+                quiet += 1;
+            } else if !NOT_PAGED_IN_TIME.contains(&service) {
+                assert!(
+                    share.is_some_and(|share| (0.0..0.8).contains(&share)),
+                    "{service}"
+                );
+                *(if share <= Some(0.75) {
+                    &mut in_time
+                } else {
+                    &mut late
+                }) += 1;
+            }
+        }
+    }
+    assert!(
+        in_time >= 12 && late <= 1 && quiet == 11,
+        "{in_time}, {late}, {quiet}"
+    );
 }
 
 #[test]

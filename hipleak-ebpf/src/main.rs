@@ -17,6 +17,7 @@ mod handles;
 mod maps;
 mod page;
 mod process;
+mod received;
 mod sample;
 mod stack;
 mod thread;
@@ -94,6 +95,13 @@ pub fn page_fault(context: PerfEventContext) -> u32 {
 #[raw_tracepoint(tracepoint = "vm_unmapped_area")]
 pub fn new_mapping(context: RawTracePointContext) -> u32 {
     page::mapped(context.arg(0), context.arg(1));
+    0
+}
+
+/// Runs when any process has received from a socket, while one that is starting grows.
+#[raw_tracepoint(tracepoint = "sock_recv_length")]
+pub fn socket_received(context: RawTracePointContext) -> u32 {
+    received::count(context.arg(1), context.arg(2));
     0
 }
 

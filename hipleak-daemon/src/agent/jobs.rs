@@ -1,22 +1,26 @@
 //! Carries out the tracker's commands that can block. Each answer joins a later sample.
 
-use std::sync::{Arc, mpsc};
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use super::work_queue::{Settings, WorkQueue};
-use crate::collect::bpf::Tables;
+use crate::collect::bpf::{ReceiveCounter, Tables};
 use crate::collect::procfs::{Host, ProcessDir};
 use crate::collect::signals;
 use crate::collect::usage::UsageReader;
 use crate::model::Collector;
-use crate::model::observation::{Observation, ProcessId};
+use crate::model::observation::{Observation, ProcessId, ProcessSample};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a snapshot waits for the names of new processes, which are their series' labels.
 const WAIT_FOR_NAMES: Duration = Duration::from_millis(200);
 
 pub struct Jobs {
-    pub usage_reader: UsageReader,
+    usage_reader: UsageReader,
+    received: Arc<Mutex<ReceiveCounter>>,
+    /// The processes for which that counts.
+    receivers: BTreeSet<u32>,
     host: Host,
     workload: WorkQueue,
     usage: WorkQueue,
@@ -26,7 +30,7 @@ pub struct Jobs {
 }
 
 impl Jobs {
-    pub fn new(host: Host) -> Self {
+    pub fn new(host: Host, received: ReceiveCounter) -> Self {
         let queue = |name, timeout| {
             WorkQueue::new(Settings {
                 name,
@@ -38,6 +42,8 @@ impl Jobs {
         let (sender, answers) = mpsc::channel();
         Self {
             usage_reader: UsageReader::new(host.clone()),
+            received: Arc::new(Mutex::new(received)),
+            receivers: BTreeSet::new(),
             host,
             workload: queue("workload", TIMEOUT),
             usage: queue("usage", TIMEOUT),
@@ -53,10 +59,32 @@ impl Jobs {
         });
     }
 
-    pub fn read_usage(&self, id: ProcessId) {
-        let reader = self.usage_reader.clone();
+    /// Takes note of the live processes.
+    pub fn follow(&mut self, live: &[ProcessSample]) {
+        self.usage_reader.follow(live);
+        self.receivers
+            .retain(|&pid| live.iter().any(|it| it.id.pid == pid));
+        // A job may hold it while it loads the program. The next sample then does this.
+        if let Ok(mut received) = self.received.try_lock() {
+            received.retain(|pid| self.receivers.contains(&pid));
+        }
+    }
+
+    pub fn read_usage(&mut self, id: ProcessId, counts_received: bool) {
+        if counts_received {
+            self.receivers.insert(id.pid);
+        } else {
+            self.receivers.remove(&id.pid);
+        }
+        let (reader, received) = (self.usage_reader.clone(), Arc::clone(&self.received));
         self.submit(&self.usage, id, move |_, process| {
-            let usage = reader.read(id, process, super::unix_seconds())?;
+            let mut usage = reader.read(id, process, super::unix_seconds())?;
+            if counts_received {
+                usage.received_bytes = received
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .count(id.pid);
+            }
             Some(Observation::Usage(id, usage))
         });
     }

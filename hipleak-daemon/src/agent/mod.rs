@@ -27,7 +27,7 @@ use self::pages::PageSampler;
 use self::sampler::Sampler;
 use self::work_queue::{Settings, WorkQueue};
 use crate::analysis::tracker::{Checkpoint, Round, Tracker};
-use crate::collect::bpf::{self, Attacher, PageProbes, Probes, Tables};
+use crate::collect::bpf::{self, Attacher, PageProbes, Probes, ReceiveCounter, Tables};
 use crate::collect::discovery;
 use crate::collect::procfs::{Host, KernelLog};
 use crate::model::Sensitivity;
@@ -99,7 +99,7 @@ impl Agent {
             )?,
             sampler: Sampler::new(events, host.clone()),
             kernel_log: kernel_log.ok(),
-            jobs: Jobs::new(host.clone()),
+            jobs: Jobs::new(host.clone(), ReceiveCounter::new(Arc::clone(&attacher))?),
             sweeper: WorkQueue::new(Settings {
                 name: "sweeper",
                 threads: 1,
@@ -196,7 +196,7 @@ impl Agent {
         for command in self.tracker.observe(observation) {
             match command {
                 Command::ReadWorkload(id) => self.jobs.read_workload(id),
-                Command::ReadUsage(id) => self.jobs.read_usage(id),
+                Command::ReadUsage(id, received) => self.jobs.read_usage(id, received),
                 Command::ScanSignals(id) => self.jobs.scan_signals(id, Arc::clone(&self.tables)),
                 Command::FindLibraries(id) => self.discovery.survey(id.pid),
                 Command::SamplePages(id) => {

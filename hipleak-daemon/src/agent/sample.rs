@@ -60,7 +60,7 @@ impl Agent {
                 }
             }
         }
-        self.jobs.usage_reader.follow(&sample.processes);
+        self.jobs.follow(&sample.processes);
         let is_wanted = |serial| live.contains(&serial) || u64::from(serial) > newest_serial;
         self.sampler.retain(is_wanted, ignored);
         // The kernel tells of these before the process ends, so asking last misses none.
@@ -86,6 +86,7 @@ impl Agent {
         user: Option<&User>,
     ) -> ProcessSample {
         let stat = process.stat();
+        let (input_bytes, mapped_bytes) = process.input_bytes().ok().unzip();
         ProcessSample {
             id: ProcessId {
                 pid: process.pid(),
@@ -95,7 +96,8 @@ impl Agent {
             started_at: self.host.started_at(stat.start_ticks),
             cpu_seconds: stat.cpu_seconds,
             memory: process.memory().ok(),
-            input_bytes: process.input_bytes().ok(),
+            input_bytes,
+            mapped_bytes,
             calls: record.map(|record| calls(record, &self.sampler)),
             program: user.map(|user| user.incarnation),
             libraries: user.map(|user| user.libraries.iter().map(library).collect()),

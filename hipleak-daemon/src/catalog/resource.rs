@@ -200,6 +200,35 @@ impl Resource {
         matches!(self.row().2, Kept::Bytes)
     }
 
+    /// The most memory that one object is taken to hold beyond its own size. Signals and events
+    /// are a few small structures. A module, a graph or a stream with its queue can be far larger.
+    pub const fn overhead_bytes(self) -> u32 {
+        match self {
+            Self::HsaSignal | Self::HipEvent | Self::OpenClEvent | Self::CudaEvent => 8 << 10,
+            _ => 2 << 20,
+        }
+    }
+
+    /// Whether its objects are memory of the host rather than of a GPU.
+    pub const fn is_host_memory(self) -> bool {
+        matches!(
+            self,
+            Self::HsaRegisteredMemory
+                | Self::HipHostMemory
+                | Self::HipRegisteredMemory
+                | Self::CudaHostMemory
+                | Self::CudaRegisteredMemory
+        )
+    }
+
+    /// Whether its objects are captured graphs.
+    pub const fn is_graph(self) -> bool {
+        matches!(
+            self,
+            Self::HipGraph | Self::HipGraphExec | Self::CudaGraph | Self::CudaGraphExec
+        )
+    }
+
     /// The resource whose objects the same calls can free; itself if there is none.
     #[must_use]
     pub const fn partner(self) -> Self {

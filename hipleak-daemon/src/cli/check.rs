@@ -13,7 +13,9 @@ use crate::{store, text};
 
 /// Says by its exit status whether running processes leak, for scripts and health checks
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Exit status: 0 fine, 3 leaking, 6 about to run out, 4 cannot tell.")]
+#[command(
+    after_help = "Exit status: 0 fine, 3 leaking or heading for a limit, 6 about to run out, 4 cannot tell."
+)]
 pub struct Args {
     /// A pid, unit, pod, NAMESPACE/POD[/CONTAINER], container, job/ID or program; else all
     name: Option<Name>,
@@ -121,13 +123,20 @@ fn judge(
 }
 
 fn finding(process: &Process) -> Option<String> {
-    let severity = Severity::of(process);
-    let what =
-        words::exhaustion(process).unwrap_or_else(|| format!("leaks {}", words::subject(process)));
+    let warned = process
+        .forecasts
+        .iter()
+        .find(|next| Some(next.limit) == process.warning);
+    let (label, what) = match words::exhaustion(process) {
+        Some(urgent) => (Severity::Critical.name(), urgent),
+        None if process.is_grave() => (
+            Severity::of(process).name(),
+            format!("leaks {}", words::subject(process)),
+        ),
+        None => ("warning", words::runs_out(warned?)),
+    };
     let (name, pid) = (workload_name(&process.comm, &process.workload), process.pid);
-    process
-        .is_grave()
-        .then(|| format!("{}: {name}, pid {pid}, {what}", severity.name()))
+    Some(format!("{label}: {name}, pid {pid}, {what}"))
 }
 
 fn unknown(why: &str) -> (Outcome, Vec<String>) {
@@ -153,7 +162,7 @@ mod tests {
         let (outcome, lines) = check(&host, None);
         assert_eq!(outcome, Outcome::Critical);
         let expected = [
-            "critical: vllm.service, pid 61002, runs out of VRAM in 32 s (3.2 GiB to go)",
+            "critical: vllm.service, pid 61002, runs out of VRAM in 29 s to 38 s (3.2 GiB to go)",
             "leaking: python3 (prod/chat-7d9f8-x2x4k), pid 48211, leaks hsa_signal",
         ];
         assert_eq!(lines, expected);

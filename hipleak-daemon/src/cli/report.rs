@@ -202,7 +202,7 @@ mod tests {
         with_daemon(dir, None, || {
             let live = find(dir, 48211).unwrap();
             assert_eq!(live.resources, fixtures::leaker().resources);
-            assert!(live.notes[1].contains("hipleak report 48211@1"));
+            assert!(live.notes[1].to_string().contains("hipleak report 48211@1"));
             assert!(find(dir, 7).unwrap().notes.is_empty());
             let known = "Traced now: 48211, 50112, 1873. Stored reports: 7, 48211.";
             assert!(refusal(dir, 9).ends_with(known), "{}", refusal(dir, 9));
@@ -215,7 +215,11 @@ mod tests {
         keep(dir.path(), 7, NOW, false);
         keep(dir.path(), 7, 999.0, true);
         let label = &find(dir.path(), 7).unwrap().notes[0];
-        assert!(label.contains("last seen at 2026-09-21 14:13:20 UTC"));
+        assert!(
+            label
+                .to_string()
+                .contains("last seen at 2026-09-21 14:13:20 UTC")
+        );
     }
 
     #[test]

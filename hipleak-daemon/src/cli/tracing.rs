@@ -8,11 +8,11 @@ use wildmatch::WildMatch;
 use super::list::{self, Item, ItemParser, items};
 use crate::agent;
 use crate::agent::Selection;
-use crate::analysis::verdict::Sensitivity;
 use crate::catalog::Runtime;
 use crate::collect::bpf;
 use crate::collect::discovery;
 use crate::collect::procfs::Host;
+use crate::model::Sensitivity;
 
 /// The kernel counts more processes than are exported, so that it knows which ones leak.
 const FEWEST_COUNTED: u32 = 1024;

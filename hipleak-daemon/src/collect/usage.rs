@@ -113,14 +113,26 @@ impl UsageReader {
         for room in self.host.cgroup_headroom(process) {
             add(Limit::CgroupMemory, Some(pool(&room.cgroup)), room.bytes);
         }
-        let descriptors = (process.descriptors(), process.descriptor_limit());
-        let mappings = (process.mapping_count(), self.host.max_map_count());
-        for (quantity, limit, (used, most)) in [
-            (Quantity::Descriptors, Limit::Descriptors, descriptors),
-            (Quantity::Mappings, Limit::Mappings, mappings),
+        let descriptors = process
+            .descriptors()
+            .map(|count| (count, process.descriptor_owner(count)));
+        for (quantity, limit, used, most) in [
+            (
+                Quantity::Descriptors,
+                Limit::Descriptors,
+                descriptors,
+                process.descriptor_limit(),
+            ),
+            (
+                Quantity::Mappings,
+                Limit::Mappings,
+                process.mapping_count(),
+                self.host.max_map_count(),
+            ),
         ] {
-            let Ok(used) = used else { continue };
+            let Ok((used, owner)) = used else { continue };
             usage.amounts.insert(quantity, used);
+            usage.owners.extend(owner.map(|owner| (quantity, owner)));
             if let Ok(most) = most {
                 add(limit, None, most.saturating_sub(used));
             }

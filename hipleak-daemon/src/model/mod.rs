@@ -4,6 +4,7 @@
 //! fields only ever gain company. Every string in here has been through [`crate::text::printable`].
 
 mod daemon;
+mod findings;
 pub(crate) mod observation;
 mod process;
 mod resource;
@@ -11,6 +12,7 @@ mod run;
 mod series;
 
 pub use daemon::*;
+pub use findings::*;
 pub use process::*;
 pub use resource::*;
 pub use run::*;

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Daemon, ExitStatus, Fault, Footprint, Gauge, LibraryStatus, Limit, Machine, RuntimeInfo, Unit,
-    Workload,
+    Daemon, ExitStatus, Fault, Footprint, Gauge, LibraryStatus, Limit, Machine, Owner, RuntimeInfo,
+    Unit, Workload,
 };
 use crate::analysis::ledger::{Counters, Summary};
 use crate::catalog::{Release, Resource, Runtime};
@@ -40,7 +40,8 @@ pub enum Observation {
 #[derive(Clone, Copy, Debug)]
 pub enum Command {
     ReadWorkload(ProcessId),
-    ReadUsage(ProcessId),
+    /// With `true`, also count what it receives from sockets until the next such command.
+    ReadUsage(ProcessId, bool),
     ScanSignals(ProcessId),
     /// Sum up the ledger's samples under this serial.
     Summarize(ProcessId, u32, Resource, Counters),
@@ -90,6 +91,8 @@ pub struct ProcessSample {
     pub memory: Option<u64>,
     /// What it has read, plus what it has mapped from files now.
     pub input_bytes: Option<u64>,
+    /// The second part of that.
+    pub mapped_bytes: Option<u64>,
     pub calls: Option<Calls>,
     /// Discovery's number for its program, which an exec changes. `None` until it is found.
     pub program: Option<u64>,
@@ -211,6 +214,14 @@ pub enum Quantity {
 }
 
 impl Quantity {
+    pub const ALL: [Self; 5] = [
+        Self::Memory,
+        Self::Vram,
+        Self::Gtt,
+        Self::Descriptors,
+        Self::Mappings,
+    ];
+
     /// Its name in a sentence.
     pub fn title(self) -> &'static str {
         match self {
@@ -219,6 +230,14 @@ impl Quantity {
             Self::Gtt => "GTT",
             Self::Descriptors => "descriptors",
             Self::Mappings => "mappings",
+        }
+    }
+
+    pub fn unit(self) -> Unit {
+        if self.is_in_bytes() {
+            Unit::Bytes
+        } else {
+            Unit::Objects
         }
     }
 
@@ -261,6 +280,12 @@ pub struct Usage {
     /// In Unix seconds.
     pub at: f64,
     pub amounts: BTreeMap<Quantity, u64>,
+    /// Whose most of the descriptors and of the mappings are, where that can be told.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub owners: BTreeMap<Quantity, Owner>,
+    /// What it was seen to receive from sockets since the last reading.
+    #[serde(skip_serializing_if = "is_default")]
+    pub received_bytes: u64,
     /// Every limit that is known.
     pub headroom: Vec<Headroom>,
     /// `None` where it is unknown or unchanged.

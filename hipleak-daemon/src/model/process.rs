@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, Point, ResourceUse, Site, State};
+use super::{
+    Attribution, CallerNote, Cause, Fault, Finding, Note, Point, ResourceUse, Rise, Site, State,
+    Unseen,
+};
 use crate::catalog::{self, Resource, Runtime};
 
 /// All the evidence about one process. It holds no arguments, environment or stack bytes.
@@ -41,9 +44,9 @@ pub struct Process {
     /// Estimated time that the probes have cost it, in seconds.
     pub overhead_seconds: f64,
     /// Findings worth a sentence of their own, such as running out of KFD events.
-    pub notes: Vec<String>,
+    pub notes: Vec<Finding<Note>>,
     /// What hipleak could not see, one sentence each.
-    pub blind_spots: Vec<String>,
+    pub blind_spots: Vec<Finding<Unseen>>,
     /// The runtimes whose calls are counted.
     #[serde(default)]
     pub counted: BTreeSet<Runtime>,
@@ -53,6 +56,12 @@ pub struct Process {
     /// The limit that its own growth is about to reach. This is what pages.
     #[serde(default)]
     pub critical: Option<Limit>,
+    /// The limit that its own growth will reach within days. This is what warns.
+    #[serde(default)]
+    pub warning: Option<Limit>,
+    /// Whether a limit is in sight, and why not. Older reports do not say.
+    #[serde(default)]
+    pub outlook: Option<Outlook>,
     /// What is left under each limit that is known, in bytes or as a count.
     #[serde(default)]
     pub headroom: BTreeMap<Limit, u64>,
@@ -137,7 +146,7 @@ pub struct Caller {
     /// The stack in one line, outermost first.
     pub path: String,
     /// What to know when reading it, such as that an allocator caches.
-    pub note: Option<String>,
+    pub note: Option<Finding<CallerNote>>,
 }
 
 /// An OOM kill or a failure that followed a steady rise.
@@ -148,7 +157,7 @@ pub struct Death {
     /// The GPU resource that grew most, if any did.
     pub resource: Option<Resource>,
     /// How it ended and what grew, in a sentence or two.
-    pub reason: String,
+    pub reason: Finding<Cause>,
 }
 
 /// The host and the GPUs of a process. Empty where unknown.
@@ -246,13 +255,29 @@ pub struct Footprint {
 pub struct Gauge {
     /// The latest value.
     pub value: u64,
-    /// How fast its floor rises; zero where it does not.
+    /// How fast it rises; zero where it does not.
     pub growth_per_second: f64,
+    /// That rise in full.
+    #[serde(default)]
+    pub rise: Option<Rise>,
+    /// Whose most of the descriptors or mappings are, where that can be told.
+    #[serde(default)]
+    pub owner: Option<Owner>,
     /// Its past, oldest first.
     pub history: Vec<Point>,
     /// Where the growth was made, largest share first. Only memory has these, while it grows.
     #[serde(default)]
     pub sites: Vec<Site>,
+}
+
+/// Whose descriptors or mappings are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Owner {
+    /// They are files, pipes or sockets.
+    Program,
+    /// They are of a GPU driver's devices, buffers or fences.
+    Driver,
 }
 
 /// Something that a growing process can run out of.
@@ -287,13 +312,45 @@ impl Limit {
     }
 }
 
-/// When a limit will be reached at the present rate.
+/// What can be said of the limits ahead of a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outlook {
+    /// None of its limits could be read.
+    Unknown,
+    /// At its present growth it reaches none within a week.
+    NoLimitInSight,
+    /// It has not been watched, or has not grown, for long enough to say.
+    TooEarly,
+    /// It has a forecast.
+    LimitInSight,
+}
+
+impl Outlook {
+    /// The value of the `outlook` label.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unknown => "unknown",
+            Self::NoLimitInSight => "no_limit_in_sight",
+            Self::TooEarly => "too_early",
+            Self::LimitInSight => "limit_in_sight",
+        }
+    }
+}
+
+/// When the peaks of an amount will reach a limit.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Forecast {
     /// The limit.
     pub limit: Limit,
-    /// Time left.
+    /// The likeliest time left.
     pub seconds: f64,
+    /// The time left at the high end of the rate's interval. Older reports have no range.
+    #[serde(default)]
+    pub earliest_seconds: Option<f64>,
+    /// The same at the low end. `None` if that is over a week, or the growth may level off first.
+    #[serde(default)]
+    pub latest_seconds: Option<f64>,
     /// What is left of it, in bytes or as a count.
     pub headroom: u64,
 }
@@ -302,11 +359,11 @@ pub struct Forecast {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Layer {
-    /// The program keeps handles that it should release.
+    /// The program keeps handles or files that it should release.
     Application,
     /// The program's calls balance, and the runtime keeps objects of the layer below.
     Runtime,
-    /// Every traced call balances, and driver memory, descriptors or mappings still grow.
+    /// Every traced call balances, and the driver's memory, descriptors or mappings still grow.
     BelowRuntime,
     /// Only ordinary memory grows. This is not a GPU leak.
     Heap,
@@ -329,10 +386,10 @@ impl Layer {
 }
 
 /// Which layer grows, and how hipleak can tell.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Diagnosis {
     /// The layer.
     pub layer: Layer,
     /// One sentence of evidence.
-    pub reason: String,
+    pub reason: Finding<Attribution>,
 }

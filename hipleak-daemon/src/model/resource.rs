@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{Finding, Rise, Verdict};
 use crate::catalog::Resource;
 
 /// The verdict. Its number is the value of `hipleak_leak_state`.
@@ -83,11 +84,17 @@ pub struct ResourceUse {
     /// The worse of the verdicts on objects and on bytes.
     pub state: State,
     /// Why, in one sentence.
-    pub reason: String,
+    pub reason: Finding<Verdict>,
     /// How fast the floor of the objects rises; zero where it does not.
     pub growth_per_second: f64,
     /// The same for the bytes.
     pub bytes_growth_per_second: Option<f64>,
+    /// The rise of the objects in full.
+    #[serde(default)]
+    pub rise: Option<Rise>,
+    /// The same for the bytes.
+    #[serde(default)]
+    pub bytes_rise: Option<Rise>,
     /// The growth of the process's memory divided by the growth of these objects.
     pub memory_per_object: Option<f64>,
     /// How old the outstanding objects are, youngest bucket first. Empty without samples.

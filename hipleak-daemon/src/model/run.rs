@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{State, Unit};
+use super::{Finding, RunVerdict, State, Unit, Verdict};
 
 /// The result of a run, or of a comparison of two. Its number is the exit code.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,7 +26,7 @@ pub struct Run {
     /// That of the whole run.
     pub outcome: Outcome,
     /// Why, in one line.
-    pub reason: String,
+    pub reason: Finding<RunVerdict>,
     /// For how long the process used a runtime.
     pub seconds: f64,
     /// The acquires and releases that were counted.
@@ -48,7 +48,7 @@ pub struct Check {
     /// Growing means that the run cannot tell.
     pub state: State,
     /// Why, in one sentence.
-    pub reason: String,
+    pub reason: Finding<Verdict>,
     /// What the next two figures count: the bytes where those do worse than the objects.
     pub unit: Unit,
     /// How fast the floor rose; zero where it is stable.

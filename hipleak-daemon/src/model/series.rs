@@ -1,4 +1,4 @@
-//! What a series counts, and how patiently it is judged.
+//! What a series counts, how it rises, and how patiently it is judged.
 
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +38,25 @@ impl Unit {
             Self::Bytes => text::rate(per_second, text::bytes),
         }
     }
+}
+
+/// How a series rises, in its own unit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rise {
+    /// Its rate.
+    pub per_second: f64,
+    /// The low end of the rate's interval.
+    pub low_per_second: f64,
+    /// The high end.
+    pub high_per_second: f64,
+    /// For how long it has gone on.
+    pub seconds: f64,
+    /// What it has added.
+    pub gain: f64,
+    /// Whether it slows, as a cache does that fills.
+    pub fading: bool,
+    /// Whether it has gone clearly beyond all that the series did before.
+    pub new: bool,
 }
 
 /// How much evidence a leak needs.

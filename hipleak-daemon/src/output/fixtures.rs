@@ -48,10 +48,12 @@ pub fn resource(resource: Resource, state: State, level: u64, rate: f64) -> Reso
         throttled: false,
         paused_seconds: 0.0,
         state,
-        reason: match state {
+        reason: Finding::Text(match state {
             State::Stable => "The floor is not rising.".into(),
             _ => "The floor has risen for 20 min without slowing.".into(),
-        },
+        }),
+        rise: None,
+        bytes_rise: None,
         growth_per_second: rate,
         bytes_growth_per_second: sized.then_some(bytes_rate),
         memory_per_object: None,
@@ -71,7 +73,7 @@ fn gauge(value: u64, growth_per_second: f64) -> Gauge {
         value,
         growth_per_second,
         history: history(value, growth_per_second),
-        sites: Vec::new(),
+        ..Gauge::default()
     }
 }
 
@@ -192,16 +194,22 @@ pub fn leaker() -> Process {
     leaker.forecasts.push(Forecast {
         limit: Limit::CgroupMemory,
         seconds: 8874.0,
+        earliest_seconds: Some(7800.0),
+        latest_seconds: Some(10_500.0),
         headroom: 1 << 30,
     });
     leaker.diagnosis = Some(Diagnosis {
         layer: Layer::Application,
-        reason: "hip_event grows along with hsa_signal.".into(),
+        reason: Finding::Text("hip_event grows along with hsa_signal.".into()),
     });
     leaker.faults.insert(Fault::PageFault, 2);
     leaker.overhead_seconds = 1.25;
-    leaker.notes = vec!["Past 4,096 KFD events, waits spin a core.".into()];
-    leaker.blind_spots = vec!["/home/ml/libcuda.so.1 could not be probed.".into()];
+    leaker.notes = vec![Finding::Text(
+        "Past 4,096 KFD events, waits spin a core.".into(),
+    )];
+    leaker.blind_spots = vec![Finding::Text(
+        "/home/ml/libcuda.so.1 could not be probed.".into(),
+    )];
     leaker.caller = crate::analysis::caller::of(&leaker);
     leaker
 }
@@ -317,7 +325,7 @@ pub fn critical() -> Process {
         }
     };
     let memory = ResourceUse {
-        reason: "A warm-up could still explain this.".into(),
+        reason: Finding::Text("A warm-up could still explain this.".into()),
         sites: vec![from(0.71, "handle", 212), from(0.29, "tokenize", 88)],
         ..resource(Resource::CudaDeviceMemory, State::Stable, 38_000, 51.0)
     };
@@ -331,6 +339,8 @@ pub fn critical() -> Process {
         .map(|(limit, seconds)| Forecast {
             limit,
             seconds,
+            earliest_seconds: Some(0.9 * seconds),
+            latest_seconds: Some(1.2 * seconds),
             headroom: process.headroom[&limit],
         })
         .into();
@@ -341,7 +351,9 @@ pub fn critical() -> Process {
             share: 0.71,
             by_bytes: true,
             path: "server.py:212 in handle → cuMemAlloc_v2".into(),
-            note: Some("These are the calls that made PyTorch's cache grow".into()),
+            note: Some(Finding::Text(
+                "These are the calls that made PyTorch's cache grow".into(),
+            )),
         }),
         earlier_deaths: 2,
         machine: Machine {
@@ -365,7 +377,9 @@ pub fn dead() -> Process {
         death: Some(Death {
             limit: Some(Limit::Vram),
             resource: Some(Resource::CudaDeviceMemory),
-            reason: "It exited with code 1 after VRAM rose by 68.4 GiB in 11 min.".into(),
+            reason: Finding::Text(
+                "It exited with code 1 after VRAM rose by 68.4 GiB in 11 min.".into(),
+            ),
         }),
         earlier_deaths: 1,
         exit: Some(ExitStatus::Code(1)),

@@ -2,6 +2,7 @@
 
 mod caveats;
 pub(crate) mod columns;
+mod findings;
 #[cfg(test)]
 pub(crate) mod fixtures;
 mod html;

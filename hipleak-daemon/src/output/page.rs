@@ -162,7 +162,7 @@ mod tests {
     fn what_is_about_to_die_is_told_before_all_else() {
         let page = render(&fixtures::urgent_host(), true);
         let at = |words| page.find(words).unwrap_or_else(|| panic!("no {words}"));
-        assert!(at("runs out of VRAM in 32 s") < at("could not be probed"));
+        assert!(at("runs out of VRAM in 29 s to 38 s") < at("could not be probed"));
         assert!(at("href=\"report/61002\"") < at("<table"));
         assert!(at("Recently ended") < at("href=\"report/60110\""));
     }

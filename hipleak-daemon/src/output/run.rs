@@ -8,6 +8,9 @@ use crate::catalog::Runtime;
 use crate::model::{Check, Layer, Outcome, Process, State, Unit};
 use crate::text::{self, printable};
 
+/// How the first note of a run's report begins. Release 0.1 gives its result only there.
+pub const RESULT_NOTE: &str = "The result of `hipleak run`: ";
+
 /// What grows and from where, what was tested, and last the result.
 pub fn summary(result: &RunResult) -> String {
     let mut lines = String::new();
@@ -27,10 +30,17 @@ pub fn summary(result: &RunResult) -> String {
             lines += &report::summary(process);
         }
         for Check { name, reason, .. } in footprint {
-            lines.extend([&*owner(process), ", ", name, ": ", reason, "\n"]);
+            lines.extend([
+                &*owner(process),
+                ", ",
+                name,
+                ": ",
+                &reason.to_string(),
+                "\n",
+            ]);
         }
     }
-    let (tested, reason) = (tested(&result.tested), printable(&result.reason));
+    let (tested, reason) = (tested(&result.tested), printable(result.reason.to_string()));
     format!("{lines}{tested}\nhipleak: {reason}\n")
 }
 
@@ -98,7 +108,7 @@ pub fn junit(result: &RunResult) -> String {
         "hipleak".to_owned(),
         "run",
         result.outcome,
-        &result.reason,
+        result.reason.to_string(),
         String::new(),
     );
     let parts = result.processes.iter().flat_map(|process| {
@@ -114,7 +124,7 @@ pub fn junit(result: &RunResult) -> String {
                 class,
                 &*check.name,
                 outcome,
-                &check.reason,
+                check.reason.to_string(),
                 report::summary(process),
             )
         })

@@ -262,7 +262,7 @@ fn finding(process: &Process) -> Option<String> {
         .first()
         .filter(|_| process.critical.is_none())
         .map(|next| {
-            let (limit, left) = (words::limit(next.limit), text::duration(next.seconds));
+            let (limit, left) = (words::limit(next.limit), words::time_left(next));
             format!("Runs out of {limit} in {left}.")
         });
     let caller = sites::culprit(process).map(|(share, path)| format!("{share} from {path}."));

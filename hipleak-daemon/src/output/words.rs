@@ -1,12 +1,13 @@
 //! The wording that the page, the table and the report share.
 
+use std::fmt::Display;
 use std::time::{Duration, UNIX_EPOCH};
 
 use crate::catalog::{Resource, Runtime};
 use crate::model::observation::Quantity;
 use crate::model::{
-    Accuracy, Death, Fault, Forecast, Gauge, Layer, Limit, Point, Process, ResourceUse, State,
-    Workload,
+    Accuracy, Death, Fault, Forecast, Gauge, Layer, Limit, Outlook, Point, Process, ResourceUse,
+    State, Workload,
 };
 use crate::text;
 
@@ -106,8 +107,7 @@ pub struct Part<'a> {
 impl<'a> Part<'a> {
     /// The parts that are known.
     pub fn all(process: &'a Process) -> impl Iterator<Item = Self> {
-        use Quantity::{Descriptors, Gtt, Mappings, Memory, Vram};
-        [Memory, Vram, Gtt, Descriptors, Mappings]
+        Quantity::ALL
             .into_iter()
             .filter_map(|quantity| Self::of(quantity, process))
     }
@@ -221,20 +221,44 @@ pub fn next_limit(process: &Process) -> Option<&Forecast> {
     (process.forecasts.iter()).find(|next| process.critical.is_none_or(|limit| limit == next.limit))
 }
 
+/// `32 s`, `8 min to 13 min` or `8 min or more`.
+pub fn time_left(next: &Forecast) -> String {
+    let earliest = text::duration(next.earliest_seconds.unwrap_or(next.seconds));
+    match next.latest_seconds.map(text::duration) {
+        Some(latest) if latest != earliest => format!("{earliest} to {latest}"),
+        None if next.earliest_seconds.is_some() => format!("{earliest} or more"),
+        _ => earliest,
+    }
+}
+
+/// Why a running process has no forecast.
+pub fn outlook(process: &Process) -> Option<&'static str> {
+    match process
+        .outlook
+        .filter(|_| process.ended.is_none() && process.critical.is_none())?
+    {
+        Outlook::Unknown => Some("Unknown, because none of its limits could be read."),
+        Outlook::NoLimitInSight => Some("No limit is in sight for the next week."),
+        Outlook::TooEarly => Some("It is too early to tell."),
+        Outlook::LimitInSight => None,
+    }
+}
+
 /// `runs out of VRAM in 32 s (3.2 GiB to go)`, if the process is critical.
 pub fn exhaustion(process: &Process) -> Option<String> {
     let name = limit(process.critical?);
     Some(match next_limit(process) {
         _ if process.ended.is_some() => format!("was about to run out of {name}"),
         None => format!("is about to run out of {name}"),
-        Some(next) => {
-            let (left, room) = (
-                text::duration(next.seconds),
-                headroom(next.limit, next.headroom),
-            );
-            format!("runs out of {name} in {left} ({room} to go)")
-        }
+        Some(next) if next.headroom == 0 => format!("has run out of {name}"),
+        Some(next) => runs_out(next),
     })
+}
+
+/// `runs out of VRAM in 30 s to 40 s (3.2 GiB to go)`.
+pub fn runs_out(next: &Forecast) -> String {
+    let (name, room) = (limit(next.limit), headroom(next.limit, next.headroom));
+    format!("runs out of {name} in {} ({room} to go)", time_left(next))
 }
 
 /// `ran out of VRAM`.
@@ -307,8 +331,8 @@ pub fn time(unix_seconds: f64) -> String {
 }
 
 /// A phrase as a sentence: it gets a full stop, once.
-pub fn sentence(phrase: &str) -> String {
-    format!("{}.", phrase.trim_end().trim_end_matches('.'))
+pub fn sentence(phrase: impl Display) -> String {
+    format!("{}.", phrase.to_string().trim_end().trim_end_matches('.'))
 }
 
 /// Splits a sentence at its pairs of backticks. Each piece comes with whether it is inside one.

@@ -14,7 +14,7 @@ use crate::analysis::tracker::{Checkpoint, Tracker};
 use crate::model::Sensitivity;
 
 /// Raised when an older hipleak could no longer read what this one writes.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 /// The header's first key, which gives the format.
 const MARK: &str = "hipleak_recording";
 

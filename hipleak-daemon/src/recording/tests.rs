@@ -69,6 +69,27 @@ fn a_recording_replays_to_the_same_caller_and_reads_up_to_any_cut() {
     assert!(replay(&bytes[..bytes.len() - 9]).unwrap().1);
 }
 
+/// Release 0.2 wrote it in mid-leak, so its header holds a checkpoint.
+#[test]
+fn a_recording_of_release_0_2_goes_on_with_its_leak() {
+    let (leaker, is_cut) = replay(include_bytes!("../store/fixtures/release-0.2.jsonl")).unwrap();
+    assert_eq!(
+        (
+            &*leaker.workload.unit,
+            leaker.state,
+            leaker.critical,
+            is_cut
+        ),
+        (
+            "chat.service",
+            State::Leaking,
+            Some(Limit::CgroupMemory),
+            false
+        )
+    );
+    assert!(leaker.caller.is_some());
+}
+
 #[test]
 fn a_full_file_is_set_aside_and_each_file_replays_alone() {
     const LIMIT: u64 = 40_000;
@@ -94,8 +115,8 @@ fn a_damaged_or_newer_recording_is_refused_with_its_cause() {
     let header = "{\"hipleak_recording\":1}\n";
     for (text, cause) in [
         (
-            "{\"hipleak_recording\":2,\"sensitivity\":[]}\n".to_owned(),
-            "format 2, from a newer hipleak",
+            "{\"hipleak_recording\":3,\"sensitivity\":[]}\n".to_owned(),
+            "format 3, from a newer hipleak",
         ),
         ("{\"hipleak_recording\":".to_owned(), "damaged at line 1"),
         (

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::Name;
-use crate::model::Process;
+use crate::model::{Finding, Process};
 use crate::output::list::Entry;
 use crate::output::{self, Severity};
 use crate::store::Stored;
@@ -80,7 +80,7 @@ pub(crate) fn report(name: &Name, live: Vec<Process>, stored: Stored) -> Option<
         let label = format!(
             "This is a stored report. The process was last seen at {seen}, and may have ended since."
         );
-        process.notes.insert(0, label);
+        process.notes.insert(0, Finding::Text(label));
     }
     let pid = process.pid;
     let more = others.len().saturating_sub(MOST_NAMED);
@@ -91,14 +91,18 @@ pub(crate) fn report(name: &Name, live: Vec<Process>, stored: Stored) -> Option<
             .iter()
             .take(MOST_NAMED)
             .map(Entry::mention)
-            .chain(more),
+            .chain(more)
+            .map(Finding::Text),
     );
     let skipped = stored
         .unusable
         .iter()
         .filter(|_| name.pid().is_some_and(|(named, _)| named == pid));
     process.blind_spots.extend(skipped.map(|(path, problem)| {
-        format!("Another report of this pid, {}, {problem}.", path.display())
+        Finding::Text(format!(
+            "Another report of this pid, {}, {problem}.",
+            path.display()
+        ))
     }));
     Some(process)
 }
@@ -140,7 +144,8 @@ mod tests {
             let first = shown(name, &live, &stored).unwrap();
             assert_eq!(first.state, State::Leaking);
             assert!(
-                first.notes[0].contains("`hipleak report 7@3`") && first.notes[1].contains("7@2")
+                first.notes[0].to_string().contains("`hipleak report 7@3`")
+                    && first.notes[1].to_string().contains("7@2")
             );
         }
         assert_eq!(shown("7", &[], &stored).unwrap().state, State::Leaking);
@@ -162,7 +167,7 @@ mod tests {
     fn the_live_process_comes_first_if_it_leaks_or_the_other_is_old() {
         for (state, ago) in [(State::Leaking, 60.0), (State::Stable, 7200.0)] {
             let first = shown("7", &[seen(0.0, state)], &[seen(ago, State::Leaking)]).unwrap();
-            assert!(first.ended.is_none() && first.notes[0].contains("7@1"));
+            assert!(first.ended.is_none() && first.notes[0].to_string().contains("7@1"));
         }
     }
 
@@ -179,7 +184,11 @@ mod tests {
                 .is_empty()
         );
         let cleared = shown("7", &[seen(0.0, State::Stable)], &copy).unwrap();
-        assert!(cleared.state == State::Stable && cleared.notes[0].contains("leaking"));
-        assert!(shown("7", &[], &copy).unwrap().notes[0].contains("last seen at"));
+        assert!(cleared.state == State::Stable && cleared.notes[0].to_string().contains("leaking"));
+        assert!(
+            shown("7", &[], &copy).unwrap().notes[0]
+                .to_string()
+                .contains("last seen at")
+        );
     }
 }

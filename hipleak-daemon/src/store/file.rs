@@ -10,7 +10,7 @@ use super::folder::Folder;
 use crate::text;
 
 /// Raised when an older hipleak could no longer read what this one writes.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 pub const LARGEST: u64 = 32 << 20;
 
 #[derive(Serialize, Deserialize)]

@@ -144,7 +144,7 @@ fn damage_costs_one_failure_a_file_once() {
 fn files_of_a_newer_hipleak_are_left_alone() {
     let dir = tempfile::tempdir().unwrap();
     let dir = dir.path();
-    let newer = r#"{"format":2,"other":"shape"}"#;
+    let newer = r#"{"format":3,"other":"shape"}"#;
     let files = [names::HISTORY, &names::report(5, 0.0)].map(|name| dir.join(name));
     for file in &files {
         fs::write(file, newer).unwrap();
@@ -159,7 +159,7 @@ fn files_of_a_newer_hipleak_are_left_alone() {
         [newer; 2]
     );
     let (_, why) = &stored_reports(dir, Some(5)).unwrap().unusable[0];
-    assert!(why.to_string().contains("format 2, from a newer hipleak"));
+    assert!(why.to_string().contains("format 3, from a newer hipleak"));
 }
 
 #[test]

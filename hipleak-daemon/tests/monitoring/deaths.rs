@@ -96,11 +96,18 @@ impl Doomed {
 
 #[test]
 #[ignore = "needs root, BPF, Prometheus and Alertmanager; run cargo xtask test"]
-fn deaths_in_minutes_are_paged_ahead_and_a_load_and_a_bystander_raise_nothing() {
+fn deaths_in_minutes_are_paged_ahead_and_loads_and_a_bystander_raise_nothing() {
     let rocm = Rocm::selected();
-    let cgroups: BTreeMap<_, _> = ["pinned", "heap", "descriptors", "loop", "model"]
-        .map(|name| (name, Cgroup::create(&format!("{name}.service")).unwrap()))
-        .into();
+    let cgroups: BTreeMap<_, _> = [
+        "pinned",
+        "heap",
+        "descriptors",
+        "loop",
+        "model-load",
+        "model-download",
+    ]
+    .map(|name| (name, Cgroup::create(&format!("{name}.service")).unwrap()))
+    .into();
     let recording = rocm.dir().join("recording");
     let daemon = Daemon::builder(HIPLEAK)
         .libraries([rocm.hsa()])
@@ -118,7 +125,7 @@ fn deaths_in_minutes_are_paged_ahead_and_a_load_and_a_bystander_raise_nothing() 
         process.wait_for_line("start");
         process
     };
-    // These take 1 MiB a second, and the crash loop and the model 2.
+    // These take 1 MiB a second, and the crash loop and the models 2.
     let quarter = ["-r", "4", "-b", "262144"];
     let bystander = start("heap", &["heap-leak", "-r", "1", "-b", "1600"]);
     let mut doomed = [
@@ -151,11 +158,11 @@ fn deaths_in_minutes_are_paged_ahead_and_a_load_and_a_bystander_raise_nothing() 
             died: None,
         }
     });
-    let mut model = start(
-        "model",
-        &["model-load", "-n", "720", "-r", "4", "-b", "524288", "-w"],
-    );
-    cgroups["model"].leave_room(450 * MIB).unwrap();
+    let mut models = ["model-load", "model-download"].map(|mode| {
+        let model = start(mode, &[mode, "-n", "720", "-r", "4", "-b", "524288", "-w"]);
+        cgroups[mode].leave_room(400 * MIB).unwrap();
+        model
+    });
     let crash = || start("loop", &["heavy-leak", "-r", "128", "-b", "16384"]);
     let (mut crashing, mut crashes, mut loop_paged_after) = (crash(), 0, None);
     cgroups["loop"].leave_room(120 * MIB).unwrap();
@@ -191,8 +198,8 @@ fn deaths_in_minutes_are_paged_ahead_and_a_load_and_a_bystander_raise_nothing() 
         .iter()
         .filter(|alert| alert["labels"]["alertname"] == "HipleakCrashLoop");
     assert_eq!(loops.count(), 1);
-    assert!(model.is_running());
-    for quiet in [&model, &bystander] {
+    assert!(models.iter_mut().all(Process::is_running));
+    for quiet in models.iter().chain([&bystander]) {
         let pid = quiet.pid().to_string();
         assert!(
             alerts.iter().all(|alert| alert["labels"]["pid"] != pid),

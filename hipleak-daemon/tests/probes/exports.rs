@@ -109,7 +109,8 @@ fn a_hidden_release_switches_its_resource_off_and_says_why() {
     let pid = puppet.pid();
     daemon.wait_for_outstanding(pid, "hip_device_memory", 1);
     let metrics = daemon.wait_until("the reason in the report", |_| {
-        report(&daemon, pid).is_some_and(|report| report.blind_spots.iter().any(|s| s == reason))
+        report(&daemon, pid)
+            .is_some_and(|report| report.blind_spots.iter().any(|s| s.to_string() == reason))
     });
     assert_eq!(metrics.outstanding(pid, "hip_event"), None);
 

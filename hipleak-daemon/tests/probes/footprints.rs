@@ -151,7 +151,7 @@ fn forecast(
 fn assert_diagnosis(report: &model::Process, layer: Layer, words: &str) {
     let found = report.diagnosis.as_ref().unwrap();
     assert!(
-        found.layer == layer && found.reason.contains(words),
+        found.layer == layer && found.reason.to_string().contains(words),
         "{found:?}"
     );
 }
@@ -295,7 +295,7 @@ fn descriptors_and_mappings_are_forecast_and_heap_is_no_gpu_leak() {
     // The forecast may be a few readings older than the figure.
     let limit = found.footprint.descriptors.as_ref().unwrap().value + headroom;
     assert!((1000..=1020).contains(&limit), "{limit}");
-    assert_diagnosis(&found, Layer::BelowRuntime, "descriptors pile up");
+    assert_diagnosis(&found, Layer::Application, "opens more files");
 
     let (found, _) = forecast(
         &daemon,
@@ -304,7 +304,11 @@ fn descriptors_and_mappings_are_forecast_and_heap_is_no_gpu_leak() {
         mapping_rate,
         || (),
     );
-    assert_diagnosis(&found, Layer::BelowRuntime, "mappings pile up");
+    // Nothing says whose anonymous mappings are.
+    assert_ne!(
+        found.diagnosis.map(|it| it.layer),
+        Some(Layer::BelowRuntime)
+    );
 
     let found = wait_for("a diagnosis", || {
         report(&daemon, heap.pid()).filter(|r| r.diagnosis.is_some())

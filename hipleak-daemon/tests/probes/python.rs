@@ -161,7 +161,10 @@ fn a_python_that_is_not_understood_gets_native_frames_and_a_note() {
             assert!(site.frames.iter().any(|f| f.module.starts_with("libffi")));
         }
         let blind_spots = report(&rig.daemon, leaker.pid()).unwrap().blind_spots;
-        assert!(blind_spots.concat().contains(note), "{blind_spots:?}");
+        assert!(
+            blind_spots.iter().any(|it| it.to_string().contains(note)),
+            "{blind_spots:?}"
+        );
     }
 }
 

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -190,6 +191,18 @@ void model_load(void)
     close(file);
 }
 
+void model_download(void)
+{
+    static char chunk[16384];
+    static int ends[2];
+    char *weights = malloc(bytes + sizeof chunk);
+    CHECK(!weights || (!ends[0] && socketpair(AF_UNIX, SOCK_STREAM, 0, ends)));
+    for (long filled = 0; filled < bytes; filled += sizeof chunk) {
+        CHECK(send(ends[0], chunk, sizeof chunk, 0) < 0);
+        CHECK(recv(ends[1], weights + filled, sizeof chunk, MSG_WAITALL) < 0);
+    }
+}
+
 void heavy_leak(void)
 {
     heap_leak();
@@ -235,6 +248,7 @@ static const struct mode { const char *name; void (*step)(void); bool hip; const
     { "heap-leak", heap_leak, false, "leak: -b bytes of heap, and no GPU object (no HIP)" },
     { "pinned-leak", pinned_leak, false, "leak: -b bytes of pinned shared memory (no HIP)" },
     { "model-load", model_load, false, "keep -b bytes that were read from a file (no HIP)" },
+    { "model-download", model_download, false, "keep -b bytes that came from a socket (no HIP)" },
     { "signal-leak", signal_leak, false, "leak: hsa_signal_create (no HIP)" },
     { "masked-leak", masked_leak, false, "leak: one signal, beside 20 that are destroyed (no HIP)" },
     { "heavy-leak", heavy_leak, false, "leak: a signal and -b bytes of heap (no HIP)" },

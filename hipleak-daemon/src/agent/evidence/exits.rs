@@ -32,7 +32,10 @@ impl Exits {
             .leaking
             .map(|resource| format!(" while it leaked {resource}"))
             .unwrap_or_default();
-        let why = process.death.as_ref().map_or("", |death| &death.reason);
+        let why = process
+            .death
+            .as_ref()
+            .map_or_else(String::new, |death| death.reason.to_string());
         let words = format!(
             "{name}, pid {pid}, {how}{leak}; `hipleak report {pid}` has the evidence. {why}"
         );

@@ -12,7 +12,7 @@ use self::journal::Journal;
 use crate::agent::{self, Agent};
 use crate::analysis::tracker::{Checkpoint, Round};
 use crate::collect::procfs::Host;
-use crate::model::{Ending, Process, Snapshot, State};
+use crate::model::{Ending, Finding, Process, Snapshot, State};
 use crate::store::Store;
 
 /// The worst live processes have a report on the disk too, in case hipleak dies with them.
@@ -80,10 +80,10 @@ impl Evidence {
                     at,
                     oom_killed: false,
                 });
-                report.notes.push(
+                report.notes.push(Finding::Text(
                     "The process ended while hipleak was not running, so when and how is unknown."
                         .to_owned(),
-                );
+                ));
                 evidence.close_report(report);
             }
         }
@@ -173,8 +173,9 @@ impl Evidence {
         if kept.cleared_at.is_none() {
             kept.cleared_at = Some(process.observed_at);
             let time = crate::output::time(process.observed_at);
-            kept.notes
-                .push(format!("By {time} the growth had ended or was given back."));
+            kept.notes.push(Finding::Text(format!(
+                "By {time} the growth had ended or was given back."
+            )));
             self.store.keep_report(kept.clone());
         }
         true
@@ -200,5 +201,8 @@ impl Evidence {
 
 /// Whether there is anything to keep.
 fn is_notable(process: &Process) -> bool {
-    process.state != State::Stable || process.is_grave() || process.diagnosis.is_some()
+    process.state != State::Stable
+        || process.is_grave()
+        || process.warning.is_some()
+        || process.diagnosis.is_some()
 }

@@ -149,13 +149,20 @@ fn a_crash_loop_is_counted_each_time_and_listed_once() {
     assert_eq!(daemon.stored().len(), 3);
 }
 
-/// Release 0.1 wrote this folder, and was stopped while one process leaked and after another had ended.
+/// Each release wrote its folder, and was stopped while one process leaked and after another had ended.
 #[test]
-fn a_state_folder_of_release_0_1_goes_on_with_its_leak_and_its_reports_open_whole() {
-    let (fixture, folder) = (
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("src/store/fixtures/format-1"),
-        tempfile::tempdir().unwrap(),
-    );
+fn a_state_folder_of_an_earlier_release_goes_on_with_its_leak_and_its_reports_open_whole() {
+    for release in ["release-0.1", "release-0.2"] {
+        assert_goes_on(
+            &Path::new(env!("CARGO_MANIFEST_DIR"))
+                .join("src/store/fixtures")
+                .join(release),
+        );
+    }
+}
+
+fn assert_goes_on(fixture: &Path) {
+    let folder = tempfile::tempdir().unwrap();
     let mut written = Vec::new();
     for file in std::fs::read_dir(fixture).unwrap().map(Result::unwrap) {
         std::fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();

@@ -10,8 +10,9 @@ use std::cmp::Reverse;
 use self::path::Outline;
 pub(crate) use self::path::{path, signature};
 pub(crate) use self::role::{Role, is_plumbing, is_python, roles};
+use super::diagnosis;
 use crate::catalog::{Resource, Runtime};
-use crate::model::{Caller, Frame, Layer, Process, ResourceUse, Site, State};
+use crate::model::{Caller, CallerNote, Finding, Frame, Layer, Process, ResourceUse, Site, State};
 
 /// A site that has stopped adding is named only if it holds ten times what one that goes on does.
 const IDLE_DISCOUNT: f64 = 0.1;
@@ -70,6 +71,7 @@ pub(crate) fn of(process: &Process) -> Option<Caller> {
     let fatal = process.death.as_ref().and_then(|death| death.resource);
     let mut growing: Vec<_> = (process.resources.iter())
         .filter(|used| used.state != State::Stable || Some(used.resource) == fatal)
+        .filter(|used| diagnosis::can_account(used, process))
         .collect();
     growing.sort_by_key(|used| {
         let in_hsa = used.resource.runtime() == Runtime::Hsa;
@@ -133,16 +135,12 @@ fn describe(site: &Site, resource: Option<Resource>, by_bytes: bool) -> Caller {
         .first()
         .and_then(|frame| frame.function.as_deref());
     let note = match resource {
-        None => Some("This code brought the pages in. What keeps them may be elsewhere."),
-        Some(_) if acquire.is_some_and(|call| call.contains("Retain")) => Some(
-            "No release matches this retain. If one is meant to, the reference that the object was made with is the one left.",
-        ),
+        None => Some(CallerNote::Pages),
+        Some(_) if acquire.is_some_and(|call| call.contains("Retain")) => Some(CallerNote::Retain),
         Some(resource)
             if resource.has_bytes() && site.frames.iter().any(role::is_caching_allocator) =>
         {
-            Some(
-                "An allocator caches this memory, so these are the calls that made its cache grow. What keeps the memory in use may be elsewhere.",
-            )
+            Some(CallerNote::CachingAllocator)
         }
         Some(_) => None,
     };
@@ -151,6 +149,6 @@ fn describe(site: &Site, resource: Option<Resource>, by_bytes: bool) -> Caller {
         share: share(site, by_bytes),
         by_bytes: by_bytes && site.bytes_share.is_some(),
         path: path(site),
-        note: note.map(str::to_owned),
+        note: note.map(Finding::Typed),
     }
 }

@@ -190,7 +190,7 @@ fn where_bytes_leak_the_site_with_the_bytes_is_named_and_the_cache_is_noted() {
     let caller = of(&leaker(&[(0.8, 0.28, 1.0), (0.2, 0.71, 1.0)])).unwrap();
     assert!(caller.path.starts_with("app.py:2 "), "{caller:?}");
     assert_eq!((caller.share, caller.by_bytes), (0.71, true));
-    assert!(caller.note.unwrap().contains("cache grow"));
+    assert!(caller.note.unwrap().to_string().contains("cache grow"));
 }
 
 #[test]
@@ -207,7 +207,7 @@ fn a_site_that_goes_on_adding_beats_a_pool_and_a_larger_one_that_has_stopped() {
 fn memory_has_a_caller_only_where_one_site_stands_out() {
     let caller = |share, samples| {
         let mut process = fixtures::healthy();
-        let (layer, reason) = (Layer::Heap, String::new());
+        let (layer, reason) = (Layer::Heap, crate::model::Finding::default());
         process.diagnosis = Some(Diagnosis { layer, reason });
         process.footprint.memory = Some(Gauge {
             sites: vec![Site {

@@ -5,19 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use crate::analysis::caller::{self, Activity};
-use crate::analysis::verdict::LEAST_LOAD;
-use crate::analysis::verdict::gate::{LEAST_GAIN, WARM_UP};
+use crate::analysis::thresholds::{IDLE_LOAD, NEGLIGIBLE};
 use crate::catalog::{Resource, Runtime};
-use crate::model::{Check, Outcome, Process, ResourceUse, Run, State, Unit};
+use crate::model::{Check, Outcome, Process, Run, State, Unit};
 
 /// The new run must do this share of the old one's work.
 const ENOUGH: f64 = 0.2;
 /// Fewer acquires than this are no measure of work.
 const FEWEST_CALLS: f64 = 20.0;
-/// A call site with less of the growth than this is left out.
-const LEAST_SHARE: f64 = 0.05;
-/// How the first note of a run's report begins. Release 0.1 gives its result only there.
-pub const RESULT_NOTE: &str = "The result of `hipleak run`: ";
 
 /// Gravest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -28,18 +23,6 @@ pub enum Change {
     NotComparable,
     Fixed,
     NoLeak,
-}
-
-impl Change {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::NewlyLeaking => "newly leaking",
-            Self::StillLeaking => "still leaking",
-            Self::NotComparable => "not comparable",
-            Self::Fixed => "fixed",
-            Self::NoLeak => "no leak",
-        }
-    }
 }
 
 /// What growth is divided by.
@@ -60,7 +43,7 @@ pub struct Work {
 }
 
 impl Work {
-    fn is_enough(self) -> bool {
+    pub fn is_enough(self) -> bool {
         self.new >= ENOUGH * self.old
     }
 }
@@ -85,7 +68,6 @@ pub struct Amount {
 #[derive(Debug, Serialize)]
 pub struct Comparison {
     pub outcome: Outcome,
-    pub reason: String,
     pub work: Work,
     /// Gravest first.
     pub resources: Vec<Row>,
@@ -97,15 +79,7 @@ pub struct Side<'a> {
     pub run: Run,
 }
 
-impl<'a> Side<'a> {
-    pub fn of(process: &'a Process) -> Self {
-        let run = process.run.as_deref().cloned();
-        Self {
-            process,
-            run: run.unwrap_or_else(|| reconstruct(process)),
-        }
-    }
-
+impl Side<'_> {
     fn check(&self, name: &str) -> Option<&Check> {
         self.run.checks.iter().find(|check| check.name == name)
     }
@@ -173,67 +147,6 @@ fn resource(name: &str) -> Option<Resource> {
         .find(|resource| resource.name() == name)
 }
 
-/// What can be told of the run from a report of release 0.1, or of the daemon.
-fn reconstruct(process: &Process) -> Run {
-    let histories = process
-        .resources
-        .iter()
-        .filter_map(|used| used.history.first());
-    let start = histories.fold(process.observed_at, |start, first| start.min(first.0));
-    let seconds = process.observed_at - start;
-    let check = |used: &ResourceUse| {
-        let bytes = used
-            .bytes_growth_per_second
-            .filter(|_| used.growth_per_second <= 0.0);
-        // What the start made is no work.
-        let warm = used
-            .history
-            .iter()
-            .rfind(|point| point.0 <= start + WARM_UP * seconds);
-        let acquired = used.acquired as f64 - warm.map_or(0.0, |point| point.1);
-        Check {
-            name: used.resource.name().to_owned(),
-            state: used.state,
-            reason: used.reason.clone(),
-            unit: if bytes > Some(0.0) {
-                Unit::Bytes
-            } else {
-                Unit::Objects
-            },
-            growth_per_second: bytes.unwrap_or(used.growth_per_second),
-            smallest_leak_per_second: LEAST_GAIN / seconds,
-            acquired_per_second: acquired.max(0.0) / seconds.max(1.0),
-            seconds_needed: None,
-        }
-    };
-    let reason = process
-        .notes
-        .iter()
-        .find_map(|note| note.strip_prefix(RESULT_NOTE));
-    let outcome = match reason.and_then(|reason| reason.split(':').next()) {
-        Some("clean") => Outcome::Clean,
-        Some("leak") => Outcome::Leak,
-        Some("inconclusive") => Outcome::Inconclusive,
-        Some(_) => Outcome::Failed,
-        None if process.resources.is_empty() => Outcome::Inconclusive,
-        None => Outcome::Clean,
-    };
-    let calls = process
-        .resources
-        .iter()
-        .map(|used| used.acquired.saturating_add(used.released));
-    Run {
-        outcome,
-        reason: reason
-            .unwrap_or("no call to a GPU runtime was seen")
-            .to_owned(),
-        seconds,
-        calls: calls.fold(0, u64::saturating_add),
-        checks: process.resources.iter().map(check).collect(),
-        ..Run::default()
-    }
-}
-
 /// The program's own calls are the best measure, since a runtime's change with its release. A fix
 /// may do away with the calls that leaked, so other measures can stand in for those.
 fn work(old: &Side, new: &Side) -> Work {
@@ -255,7 +168,7 @@ fn work(old: &Side, new: &Side) -> Work {
     let loads = old
         .run
         .load
-        .filter(|&load| load >= LEAST_LOAD)
+        .filter(|&load| load >= IDLE_LOAD)
         .zip(new.run.load);
     let others = [
         by_calls(&is_own),
@@ -270,53 +183,20 @@ fn work(old: &Side, new: &Side) -> Work {
 
 pub fn compare(old: &Side, new: &Side) -> Comparison {
     let work = work(old, new);
-    let doubt = match new.run.outcome {
-        Outcome::Inconclusive | Outcome::Failed => {
-            let reason = new.run.reason.trim_start_matches("inconclusive: ");
-            Some(format!("in the new run, {reason}"))
-        }
-        _ if !work.is_enough() => Some(format!(
-            "the new run did too little, {:.0}% of the old one's work; give it the same load",
-            (100.0 * work.new / work.old).floor()
-        )),
-        _ => None,
-    };
+    let is_sound = matches!(new.run.outcome, Outcome::Clean | Outcome::Leak) && work.is_enough();
     let checks = old.run.checks.iter().chain(&new.run.checks);
     let names: BTreeSet<&str> = checks.map(|check| &*check.name).collect();
-    let row = |name| row(name, old, new, work, doubt.is_none());
+    let row = |name| row(name, old, new, work, is_sound);
     let mut resources: Vec<Row> = names.into_iter().map(row).collect();
     resources.sort_by_key(|row| row.change);
-
-    let list = |change: Change| {
-        let rows = resources.iter().filter(|row| row.change == change);
-        let names: Vec<_> = rows.map(|row| &*row.name).collect();
-        (!names.is_empty()).then(|| format!("{}: {}", change.name(), names.join(", ")))
-    };
-    let [leaks @ .., unsure, fixed] = [
-        Change::NewlyLeaking,
-        Change::StillLeaking,
-        Change::NotComparable,
-        Change::Fixed,
-    ]
-    .map(list);
-    let found: Vec<_> = leaks.iter().chain([&fixed]).flatten().cloned().collect();
-    let found = found.join("; ");
-    let (outcome, reason) = match (doubt, unsure) {
-        _ if leaks.iter().any(Option::is_some) => (Outcome::Leak, found),
-        (Some(doubt), _) if new.run.outcome == Outcome::Failed => {
-            (Outcome::Failed, format!("not comparable: {doubt}"))
-        }
-        (Some(doubt), _) => (Outcome::Inconclusive, format!("not comparable: {doubt}")),
-        (_, Some(unsure)) => (
-            Outcome::Inconclusive,
-            format!("{unsure}; the new run did not judge it, or too briefly to show the old leak"),
-        ),
-        _ if fixed.is_some() => (Outcome::Clean, found),
-        _ => (Outcome::Clean, "clean: neither run shows a leak".to_owned()),
+    let outcome = match resources.first().map(|gravest| gravest.change) {
+        Some(Change::NewlyLeaking | Change::StillLeaking) => Outcome::Leak,
+        _ if new.run.outcome == Outcome::Failed => Outcome::Failed,
+        gravest if !is_sound || gravest == Some(Change::NotComparable) => Outcome::Inconclusive,
+        _ => Outcome::Clean,
     };
     Comparison {
         outcome,
-        reason,
         work,
         resources,
     }
@@ -358,7 +238,7 @@ fn row(name: &str, old: &Side, new: &Side, work: Work, is_sound: bool) -> Row {
         let new_state = if after.is_some() { is } else { State::Stable };
         let is_seen = new.covers(name) && !lacks_stacks(is, &new_sites);
         let (old, new) = amounts(old_share, new_share);
-        (old_share.max(new_share) >= LEAST_SHARE).then_some(Row {
+        (old_share.max(new_share) >= NEGLIGIBLE).then_some(Row {
             name: after.or(before)?.0.clone(),
             change: change(old_state, new_state, is_seen),
             old: old.filter(|_| !lacks_stacks(was, &old_sites)),

@@ -1,9 +1,10 @@
 //! The rule of `hipleak run`: it follows a run's samples, and judges them once it has ended.
 //!
-//! `verdict::gate` judges one series, `process` one process, and this module the run as a whole.
+//! `series` judges one series, `process` one process, and this module the run as a whole.
 
 pub mod compare;
 mod process;
+mod series;
 #[cfg(test)]
 mod tests;
 
@@ -13,11 +14,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use self::process::Followed;
+use super::thresholds::SHORTEST_RUN;
 use super::tracker::Round;
-use super::verdict::gate::SHORTEST_RUN;
 use crate::catalog::Runtime;
-use crate::model::{Check, FailOn, Outcome, Process, Run, State};
-use crate::text::{self, duration};
+use crate::model::{Check, Doubt, FailOn, Finding, Outcome, Process, Run, RunVerdict, State};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -41,7 +41,7 @@ pub struct Tested {
 
 pub struct RunResult {
     pub outcome: Outcome,
-    pub reason: String,
+    pub reason: Finding<RunVerdict>,
     pub tested: Tested,
     /// Worst first, and then busiest. Each has its `run`.
     pub processes: Vec<Process>,
@@ -58,7 +58,7 @@ pub struct Gate {
     /// Its calls are those of the ended processes.
     tested: Tested,
     /// Why some calls were not counted.
-    blindness: Option<String>,
+    blindness: Option<Doubt>,
 }
 
 impl Gate {
@@ -83,12 +83,7 @@ impl Gate {
             (self.tested.runtimes)
                 .extend(versions.map(|info| (info.runtime, info.version.clone())));
             if let Some(used) = process.resources.iter().find(|used| used.throttled) {
-                self.blindness.get_or_insert_with(|| {
-                    format!(
-                        "counting {} was paused to spare the process; lighten its load",
-                        used.resource
-                    )
-                });
+                self.blindness.get_or_insert(Doubt::Paused(used.resource));
             }
             if self.options.attached || !process.resources.is_empty() {
                 let followed = self.live.entry(process.pid);
@@ -96,14 +91,15 @@ impl Gate {
                 followed.record(now, process, &self.options);
             }
         }
-        let blind_spot = || Some(snapshot.daemon.blind_spots().next()?.to_string());
-        self.blindness = self.blindness.take().or_else(blind_spot);
+        if self.blindness.is_none() && snapshot.daemon.blind_spots().next().is_some() {
+            self.blindness = Some(Doubt::Blind(snapshot.daemon.clone().into()));
+        }
     }
 
     fn close(&mut self, followed: &Followed) {
         let process = followed.judge(&self.options);
         self.tested.calls += run(&process).calls;
-        if is_long_enough(run(&process).seconds) {
+        if run(&process).seconds >= SHORTEST_RUN {
             self.ended.push(process);
         } else {
             let (count, longest) = &mut self.brief;
@@ -140,15 +136,46 @@ impl Gate {
             .blindness
             .clone()
             .or_else(|| doubt(&processes, &tested));
-        let (outcome, reason) = match (leak(&processes), failure, doubt) {
-            (Some(leak), Some(failure), _) => (Outcome::Leak, format!("{leak}, and {failure}")),
-            (Some(leak), ..) => (Outcome::Leak, leak),
-            (_, Some(failure), _) => (Outcome::Failed, failure),
-            (.., Some(doubt)) => (Outcome::Inconclusive, format!("inconclusive: {doubt}")),
-            _ => (Outcome::Clean, clean(&processes, brief)),
+        let leaks = |process: &Process| worst(process).is_some_and(|it| it.state == State::Leaking);
+        let (outcome, reason) = match (
+            &processes[..processes.partition_point(leaks)],
+            failure,
+            doubt,
+        ) {
+            (leakers @ [first, ..], failure, _) => {
+                let in_counts = leakers.iter().any(|it| it.state == State::Leaking);
+                let check = worst(first)
+                    .filter(|_| !in_counts)
+                    .map(|it| it.name.clone());
+                (
+                    Outcome::Leak,
+                    RunVerdict::Leak {
+                        processes: leakers.len(),
+                        check,
+                        failure,
+                    },
+                )
+            }
+            (_, Some(failure), _) => (Outcome::Failed, RunVerdict::Failed(failure)),
+            (.., Some(doubt)) => (Outcome::Inconclusive, RunVerdict::Inconclusive(doubt)),
+            _ => {
+                let seconds = processes
+                    .iter()
+                    .map(|it| run(it).seconds)
+                    .fold(0.0, f64::max);
+                (
+                    Outcome::Clean,
+                    RunVerdict::Clean {
+                        processes: processes.len(),
+                        seconds,
+                        brief,
+                    },
+                )
+            }
         };
+        let reason = Finding::Typed(reason);
         for run in processes.iter_mut().flat_map(|process| &mut process.run) {
-            (run.outcome, run.reason) = (outcome, text::printable(&reason));
+            (run.outcome, run.reason) = (outcome, reason.clone());
         }
         RunResult {
             outcome,
@@ -167,64 +194,24 @@ fn worst(process: &Process) -> Option<&Check> {
     run(process).checks.first()
 }
 
-fn is_long_enough(seconds: f64) -> bool {
-    seconds >= SHORTEST_RUN.as_secs_f64()
-}
-
-fn leak(processes: &[Process]) -> Option<String> {
-    let leaks = |process: &Process| worst(process).is_some_and(|c| c.state == State::Leaking);
-    let leakers = &processes[..processes.partition_point(leaks)];
-    let what = if leakers.iter().any(|p| p.state == State::Leaking) {
-        "counts"
-    } else {
-        &worst(leakers.first()?)?.name
-    };
-    Some(format!("leak: {what} kept rising in {}", so_many(leakers)))
-}
-
-/// Why a run that shows no leak is not clean, and what would settle it.
-fn doubt(processes: &[Process], tested: &Tested) -> Option<String> {
+/// Why a run that shows no leak is not clean.
+fn doubt(processes: &[Process], tested: &Tested) -> Option<Doubt> {
     let Some(first) = processes.first().map(run) else {
-        return Some("no call to a GPU runtime was seen".to_owned());
+        return Some(Doubt::NoCalls);
     };
-    if !is_long_enough(first.seconds) {
-        return Some(format!(
-            "no process used a GPU runtime for {} s (the longest: {:.1} s); run it for longer",
-            SHORTEST_RUN.as_secs(),
-            first.seconds
-        ));
+    if first.seconds < SHORTEST_RUN {
+        return Some(Doubt::Short(first.seconds));
     }
     if tested.smallest_leak_per_second.is_none() {
-        let idle = "the program was idle in the run's second half; keep it busy to the end, with \
-                    calls that make objects or with 1% of a core or more";
-        return Some(idle.to_owned());
+        return Some(Doubt::Idle);
     }
     let runs = processes.iter().map(run);
     let checks = runs.flat_map(|run| run.checks.iter().map(move |check| (check, run.seconds)));
     let needs = checks.filter_map(|(check, had)| Some((check, had, check.seconds_needed?)));
-    let (check, had, needed) = needs.max_by(|a, b| a.2.total_cmp(&b.2))?;
-    Some(format!(
-        "{} rose, but a warm-up or a pool could explain that; run it for longer ({}), or {:.0} \
-         times as busy",
-        check.name,
-        duration(needed),
-        needed / had
-    ))
-}
-
-fn clean(processes: &[Process], brief: usize) -> String {
-    let longest = processes.iter().map(|p| run(p).seconds).fold(0.0, f64::max);
-    let (judged, longest) = (so_many(processes), duration(longest));
-    let clean = format!("clean: no count kept rising in {judged} over {longest}");
-    match brief {
-        0 => clean,
-        _ => format!("{clean}; {brief} more ended too soon to be judged"),
-    }
-}
-
-fn so_many(processes: &[Process]) -> String {
-    match processes.len() {
-        1 => "1 process".to_owned(),
-        count => format!("{count} processes"),
-    }
+    let (check, seconds, seconds_needed) = needs.max_by(|a, b| a.2.total_cmp(&b.2))?;
+    Some(Doubt::Rose {
+        check: check.name.clone(),
+        seconds,
+        seconds_needed,
+    })
 }

@@ -3,19 +3,16 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{Options, is_long_enough};
+use super::Options;
+use super::series::{Bounds, Judgement, Recording};
 use crate::analysis::diagnosis;
-use crate::analysis::verdict::gate::{Bounds, Finding, LEAST_GAIN, Recording, WARM_UP};
-use crate::analysis::verdict::{LEAST_LOAD, Pools};
+use crate::analysis::thresholds::{FEW_BYTES, GATE, IDLE_LOAD, MATERIAL, NEGLIGIBLE, SHORTEST_RUN};
+use crate::analysis::verdict::Pools;
 use crate::catalog::Resource;
 use crate::model::{
-    Check, FailOn, Footprint, Gauge, Process, ResourceUse, Run, RuntimeInfo, State, Unit,
+    Check, FailOn, Finding, Footprint, Gauge, Process, ResourceUse, Run, RuntimeInfo, State, Unit,
+    Verdict,
 };
-
-/// A leak's evidence is from the last sample with this much of the peak, since teardown destroys it.
-const NEAR_PEAK: f64 = 0.95;
-/// Any heap gains a few pages as it settles.
-const LEAST_BYTES: f64 = 1024.0 * 1024.0;
 
 type Part = (&'static str, FailOn, Unit, fn(&Footprint) -> &Option<Gauge>);
 const PARTS: [Part; 5] = [
@@ -59,7 +56,8 @@ impl Level {
     fn push(&mut self, now: f64, level: u64, used: &ResourceUse) {
         self.recording.push(now, level as f64);
         self.peak = self.peak.max(level);
-        if level as f64 >= NEAR_PEAK * self.peak as f64 {
+        // Teardown destroys the evidence of a leak.
+        if level as f64 >= (1.0 - NEGLIGIBLE) * self.peak as f64 {
             self.near_peak.clone_from(used);
         }
     }
@@ -114,6 +112,8 @@ impl Followed {
         let mut process = Process {
             forecasts: Vec::new(),
             critical: None,
+            warning: None,
+            outlook: None,
             ..self.latest.clone()
         };
         let calls = process
@@ -125,12 +125,12 @@ impl Followed {
             calls: calls.sum(),
             ..Run::default()
         };
-        if is_long_enough(seconds) {
+        if seconds >= SHORTEST_RUN {
             let bounds = Bounds {
                 has_teardown: !options.attached || process.ended.is_some(),
                 ..Bounds::default()
             };
-            let mut smallest_leak = LEAST_GAIN / ((1.0 - WARM_UP) * seconds);
+            let mut smallest_leak = GATE.objects / ((1.0 - MATERIAL) * seconds);
             for used in &mut process.resources {
                 if let Some((check, resolution)) = self.judge_resource(used, bounds) {
                     run.checks.push(check);
@@ -144,13 +144,13 @@ impl Followed {
                 .checks
                 .iter()
                 .any(|check| check.acquired_per_second > 0.0);
-            run.smallest_leak_per_second = (calls || load >= LEAST_LOAD).then_some(smallest_leak);
+            run.smallest_leak_per_second = (calls || load >= IDLE_LOAD).then_some(smallest_leak);
             run.load = Some(load);
         } else {
             for used in &mut process.resources {
                 (used.state, used.growth_per_second) = (State::Stable, 0.0);
-                used.bytes_growth_per_second = None;
-                "The run was too short to judge.".clone_into(&mut used.reason);
+                (used.bytes_growth_per_second, used.rise, used.bytes_rise) = (None, None, None);
+                used.reason = Finding::Typed(Verdict::ShortRun);
             }
         }
         diagnosis::conclude(&mut process);
@@ -170,11 +170,11 @@ impl Followed {
         );
         let pool = pools.size(used.resource, &series.objects.near_peak.sites);
 
-        let objects = (series.objects.recording).examine(Unit::Objects, Bounds { pool, ..bounds });
+        let objects = (series.objects.recording).judge(Unit::Objects, Bounds { pool, ..bounds });
         let bytes = (series.bytes.as_ref())
-            .map(|level| (level.recording.examine(Unit::Bytes, bounds), level));
+            .map(|level| (level.recording.judge(Unit::Bytes, bounds), level));
         let (worse, level) = match &bytes {
-            Some((bytes, level)) if bytes.verdict.state > objects.verdict.state => (bytes, *level),
+            Some((bytes, level)) if bytes.state > objects.state => (bytes, *level),
             _ => (&objects, &series.objects),
         };
         let check = check(used.resource.name(), worse, series.acquired.late_rate());
@@ -182,8 +182,10 @@ impl Followed {
             used.clone_from(&level.near_peak);
         }
         (used.state, used.reason) = (check.state, check.reason.clone());
-        used.growth_per_second = objects.verdict.growth_per_second;
-        used.bytes_growth_per_second = bytes.map(|(bytes, _)| bytes.verdict.growth_per_second);
+        let rise = |judged: &Judgement| judged.growth.map(|growth| growth.describe());
+        (used.rise, used.growth_per_second) = (rise(&objects), rate(&objects));
+        used.bytes_rise = bytes.as_ref().and_then(|(bytes, _)| rise(bytes));
+        used.bytes_growth_per_second = bytes.map(|(bytes, _)| rate(&bytes));
         Some((check, objects.resolution))
     }
 
@@ -191,25 +193,29 @@ impl Followed {
         let parts = PARTS.into_iter().zip(&self.footprint);
         parts.filter_map(move |((name, _, unit, _), series)| {
             let least = if unit == Unit::Bytes {
-                LEAST_BYTES
+                FEW_BYTES
             } else {
-                LEAST_GAIN
+                GATE.objects
             };
-            let finding = series.as_ref()?.examine(unit, Bounds { least, ..bounds });
-            Some(check(name, &finding, 0.0))
+            let judged = series.as_ref()?.judge(unit, Bounds { least, ..bounds });
+            Some(check(name, &judged, 0.0))
         })
     }
 }
 
-fn check(name: &str, finding: &Finding, acquired_per_second: f64) -> Check {
+fn rate(judged: &Judgement) -> f64 {
+    judged.growth.map_or(0.0, |growth| growth.per_second)
+}
+
+fn check(name: &str, judged: &Judgement, acquired_per_second: f64) -> Check {
     Check {
         name: name.to_owned(),
-        state: finding.verdict.state,
-        reason: finding.verdict.reason.clone(),
-        unit: finding.unit,
-        growth_per_second: finding.verdict.growth_per_second,
-        smallest_leak_per_second: finding.resolution,
+        state: judged.state,
+        reason: Finding::Typed(judged.verdict),
+        unit: judged.unit,
+        growth_per_second: rate(judged),
+        smallest_leak_per_second: judged.resolution,
         acquired_per_second,
-        seconds_needed: finding.seconds_needed,
+        seconds_needed: judged.seconds_needed,
     }
 }

@@ -13,7 +13,7 @@ use crate::model::observation::ProcessId;
 use crate::model::{Process, Site, Workload};
 
 /// The histories of the worst processes are kept, up to this many resources and amounts in all.
-const MOST_SERIES: usize = 1024;
+const MOST_SERIES: usize = 512;
 /// Stacks are large, so only this many frames of theirs are.
 const MOST_FRAMES: usize = 1 << 15;
 
@@ -116,7 +116,7 @@ impl Saved {
     }
 
     fn series(&self) -> usize {
-        self.resources.len() + self.footprint.figures.len()
+        self.resources.len() + self.footprint.amounts.len()
     }
 
     pub fn restore(mut self, process: &mut Tracked) {

@@ -8,27 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use super::process::Tracked;
 use crate::analysis::diagnosis;
-use crate::analysis::steady::Rise;
-use crate::analysis::verdict::Growth;
+use crate::analysis::growth::Growth;
+use crate::analysis::thresholds::{DEATH, LARGE, MATERIAL, NEGLIGIBLE, SHORTEST, TEARDOWN};
 use crate::catalog::Resource;
 use crate::model::observation::{Headroom, Quantity};
-use crate::model::{Death, Ending, ExitStatus, Limit, Process, State, Unit};
-use crate::text;
-
-/// Evidence speaks for an end that comes within so many seconds.
-const VALID_FOR: f64 = 300.0;
-/// An amount that falls below this share of its peak is being torn down.
-const NEAR_PEAK: f64 = 0.95;
-/// A rise is a cause of death only if it made this share of its amount.
-const LEAST_SHARE: f64 = 0.05;
-/// Where no limit is known to be near, it must have made this share, over so many seconds.
-const LARGE_SHARE: f64 = 0.25;
-const LONG: f64 = 120.0;
-/// A limit was reached if it was so many seconds away when last read.
-const REACHED_WITHIN: f64 = 30.0;
-/// Less than this is a warm-up's, whatever else happens.
-const MANY_OBJECTS: f64 = 200.0;
-const MANY_BYTES: f64 = 64.0 * 1024.0 * 1024.0;
+use crate::model::{
+    Cause, Death, Ending, ExitStatus, Finding, Limit, Process, State, Subject, Unit, Verdict,
+};
 
 /// How a process grew before it died, in units a second.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -43,82 +29,95 @@ pub struct Pattern {
 pub struct Evidence {
     report: Process,
     /// On the tracker's clock.
-    pub taken: f64,
-    rises: Vec<Risen>,
-    growths: Vec<Grown>,
+    taken: f64,
+    /// The amounts first, and then the counts, each runtime's after those of the one beneath.
+    rising: Vec<Rising>,
+    /// Whether an amount rose as a model's load does.
+    is_loading: bool,
 }
 
-/// An amount that rose steadily.
-struct Risen {
-    quantity: Quantity,
-    amount: f64,
-    rise: Rise,
-    room: Option<Headroom>,
-}
-
-/// A count, or its bytes, that grew.
-struct Grown {
-    resource: Resource,
+/// A series that rose by enough to matter.
+struct Rising {
+    subject: Subject,
     unit: Unit,
     level: f64,
     growth: Growth,
-    leaking: bool,
+    is_leak: bool,
+    /// The nearest limit on an amount.
+    headroom: Option<Headroom>,
 }
 
 impl Evidence {
     pub fn of(process: &Tracked, now: f64) -> Self {
-        let footprint = &process.footprint;
-        let rises = footprint.figures.iter().filter_map(|(&quantity, figure)| {
-            let (amount, room) = (figure.amount as f64, footprint.nearest(quantity));
-            let rise = figure.marks.rises().next()?;
+        let (mut rising, mut is_loading) = (Vec::new(), false);
+        for (&quantity, amount) in &process.footprint.amounts {
+            let (unit, level, headroom) = (
+                quantity.unit(),
+                amount.value as f64,
+                process.footprint.nearest(quantity),
+            );
             // On a nearly full GPU, a small share is all that there was room for.
-            let enough =
-                (LEAST_SHARE * amount).min(room.map_or(f64::INFINITY, |room| room.left as f64));
-            (rise.gain >= enough.max(amount / 1000.0)).then_some(Risen {
-                quantity,
-                amount,
-                rise,
-                room,
-            })
-        });
-        let growths = process.meters.iter().flat_map(|(&resource, meter)| {
-            meter.units().map(move |unit| Grown {
-                resource,
-                unit,
-                level: meter.level_in(unit),
-                growth: meter.growth_in(unit),
-                leaking: meter.state_in(unit) == State::Leaking,
-            })
-        });
+            let left = headroom.map_or(level, |room| room.left as f64 / NEGLIGIBLE);
+            let enough = NEGLIGIBLE * left.clamp(NEGLIGIBLE * level, level);
+            if let Some(growth) = amount
+                .any_rise(unit)
+                .filter(|it| it.gain >= enough || amount.page().is_some())
+            {
+                is_loading |= amount.is_load(&growth);
+                let subject = Subject::Amount(quantity);
+                rising.push(Rising {
+                    subject,
+                    unit,
+                    level,
+                    growth,
+                    is_leak: false,
+                    headroom,
+                });
+            }
+        }
+        for (&resource, meter) in &process.meters {
+            for unit in meter.units() {
+                let (level, is_leak) =
+                    (meter.level_in(unit), meter.state_in(unit) == State::Leaking);
+                let is_large =
+                    |it: &Growth| it.meets(&LARGE, unit) && it.gain >= NEGLIGIBLE * level;
+                let growth = meter
+                    .longest_rise_in(unit)
+                    .filter(is_large)
+                    .or(meter.growth_in(unit).filter(|_| is_leak));
+                if let Some(growth) = growth.or(is_leak.then(Growth::default)) {
+                    let subject = Subject::Count(resource, unit);
+                    rising.push(Rising {
+                        subject,
+                        unit,
+                        level,
+                        growth,
+                        is_leak,
+                        headroom: None,
+                    });
+                }
+            }
+        }
         Self {
             report: process.describe(),
             taken: now,
-            rises: rises.collect(),
-            growths: growths
-                .filter(|grown| grown.leaking || grown.growth.per_second > 0.0)
-                .collect(),
+            rising,
+            is_loading,
         }
     }
 
     /// This, unless `newer` shows no less or this is out of date.
     pub fn or_newer(self, newer: Self) -> Self {
-        let still_rises = |was: &Risen| {
-            (newer.rises.iter())
-                .any(|is| is.quantity == was.quantity && is.amount >= NEAR_PEAK * was.amount)
-        };
-        let still_grows = |was: &Grown| {
-            newer.growths.iter().any(|is| {
-                (is.resource, is.unit) == (was.resource, was.unit)
-                    && is.level >= NEAR_PEAK * was.level
-            })
+        let still_rises = |was: &Rising| {
+            (newer.rising.iter())
+                .any(|is| is.subject == was.subject && is.level >= (1.0 - NEGLIGIBLE) * was.level)
         };
         let is_no_less = newer.report.is_grave() >= self.report.is_grave()
-            && self.rises.iter().all(still_rises)
             && self
-                .growths
+                .rising
                 .iter()
-                .filter(|was| was.is_large())
-                .all(still_grows);
+                .filter(|was| self.is_to_blame(was))
+                .all(still_rises);
         let is_graver = newer.report.is_grave() && !self.report.is_grave();
         if is_no_less || is_graver || !self.is_valid(newer.taken) {
             newer
@@ -128,25 +127,27 @@ impl Evidence {
     }
 
     pub fn is_valid(&self, now: f64) -> bool {
-        now - self.taken <= VALID_FOR
+        now - self.taken <= TEARDOWN
     }
 
     /// The limit that refused allocations of a resource point to, if such memory had been rising.
     pub fn limit_behind(&self, refused: Resource) -> Option<Limit> {
-        let on_host = ["host", "registered"]
-            .iter()
-            .any(|word| refused.name().contains(word));
-        let quantity = if on_host {
+        let quantity = if refused.is_host_memory() {
             Quantity::Memory
         } else {
             Quantity::Vram
         };
-        let risen = self.rises.iter().find(|risen| risen.quantity == quantity);
-        let counted = self
-            .growths
+        let fills = |it: &Rising| {
+            [
+                Subject::Amount(quantity),
+                Subject::Count(refused, Unit::Bytes),
+            ]
+            .contains(&it.subject)
+        };
+        self.rising
             .iter()
-            .any(|grown| grown.unit == Unit::Bytes && grown.is_large());
-        (risen.is_some() || counted).then(|| self.limit_on(quantity))
+            .any(fills)
+            .then(|| self.limit_on(quantity))
     }
 
     fn limit_on(&self, quantity: Quantity) -> Limit {
@@ -172,143 +173,116 @@ impl Evidence {
         reason = "two questions, the second only after the first"
     )]
     fn cause(&self, process: &Tracked, now: f64) -> Option<Option<Limit>> {
-        let is_reached = |risen: &&Risen| {
-            let within = risen.rise.per_second * (REACHED_WITHIN + now - self.taken);
-            risen.room.is_some_and(|room| room.left as f64 <= within)
-        };
-        let reached = self
-            .rises
-            .iter()
-            .find(is_reached)
-            .and_then(|risen| Some(risen.room?.limit));
         if process.oom_killed {
-            let in_memory = |risen: &Risen| Limit::HostMemory.counts().contains(&risen.quantity);
-            let grew = self.rises.iter().any(in_memory) || self.growths.iter().any(Grown::is_large);
-            return grew.then(|| Some(self.limit_on(Quantity::Memory)));
+            let in_memory = |it: &Rising| match it.subject {
+                Subject::Amount(quantity) => Limit::HostMemory.counts().contains(&quantity),
+                // The driver's own pages are in no amount of the process.
+                Subject::Count(_, unit) => it.is_leak || unit == Unit::Bytes,
+            };
+            return self
+                .rising
+                .iter()
+                .any(in_memory)
+                .then(|| Some(self.limit_on(Quantity::Memory)));
         }
         let exit = process.exit?;
         let refused = process
             .refusals
             .latest(now)
-            .and_then(|resource| self.limit_behind(resource));
+            .and_then(|it| self.limit_behind(it));
         if exit.is_clean_stop() {
             // A program that reports the lack of memory may well exit with 0.
             return refused
                 .filter(|_| exit == ExitStatus::Code(0) && process.refusals.was_last_act)
                 .map(Some);
         }
-        let is_large =
-            |risen: &Risen| risen.is_large() && risen.rise.span >= LONG && !risen.rise.is_load;
-        let is_long = |grown: &Grown| {
-            grown.leaking || (grown.is_large() && grown.growth.span >= LONG && !self.is_loading())
+        let reached = self.rising.iter().find_map(|it| {
+            let reach =
+                it.growth.peak_above(it.level) + it.growth.high * (SHORTEST + now - self.taken);
+            Some(it.headroom.filter(|room| room.left as f64 <= reach)?.limit)
+        });
+        let explains = |it: &Rising| {
+            it.is_leak || (it.is_large() && it.growth.meets(&DEATH, it.unit) && !self.is_loading)
         };
         // Operators kill too, but so do systemd-oomd, the kubelet and Slurm near a limit.
-        let failed = exit != ExitStatus::Signal(libc::SIGKILL);
-        let grew = failed && (self.rises.iter().any(is_large) || self.growths.iter().any(is_long));
+        let grew = exit != ExitStatus::Signal(libc::SIGKILL) && self.rising.iter().any(explains);
         let limit = refused.or(reached);
         (limit.is_some() || grew).then_some(limit)
     }
 
-    fn is_loading(&self) -> bool {
-        self.rises.iter().any(|risen| risen.rise.is_load)
+    /// Whether a series is an amount, or a count that can account for what is being used up.
+    fn is_to_blame(&self, rising: &Rising) -> bool {
+        let Subject::Count(resource, _) = rising.subject else {
+            return true;
+        };
+        let mut used = self
+            .report
+            .resources
+            .iter()
+            .filter(|used| used.resource == resource);
+        (rising.is_leak || !self.is_loading)
+            && used.any(|used| diagnosis::can_account(used, &self.report))
     }
 
-    /// Makes a death of the end, and a leak of each count that grew up to it.
-    fn convict(&mut self, limit: Option<Limit>, how: &str) -> Pattern {
-        let is_loading = self.is_loading();
-        let guilty = |grown: &&Grown| grown.leaking || (grown.is_large() && !is_loading);
-        for grown in self.growths.iter().filter(guilty) {
-            let mut resources = self.report.resources.iter_mut();
-            if let Some(used) = resources
-                .find(|used| used.resource == grown.resource && used.state != State::Leaking)
-            {
-                let (gain, span) = (
-                    grown.unit.amount(grown.gain()),
-                    text::duration(grown.growth.span),
-                );
-                used.state = State::Leaking;
-                used.reason =
-                    format!("The floor rose by {gain} in {span}, until the process died.");
-            }
-        }
-        // Of a runtime's object and the one beneath it, the upper one comes later.
-        let most = self
-            .growths
-            .iter()
-            .max_by_key(|grown| (guilty(grown), grown.unit == Unit::Bytes));
-        let matters = |risen: &&Risen| {
-            risen.is_large() || limit.is_some_and(|limit| limit.counts().contains(&risen.quantity))
-        };
-        let rose = (self.rises.iter().filter(matters))
-            .map(|risen| {
-                (
-                    risen.quantity.title(),
-                    risen.quantity.is_in_bytes(),
-                    risen.rise.gain,
-                    risen.rise.span,
-                )
-            })
-            .chain(most.map(|grown| {
-                (
-                    grown.resource.name(),
-                    grown.unit == Unit::Bytes,
-                    grown.gain(),
-                    grown.growth.span,
-                )
-            }))
-            .map(|(name, in_bytes, gain, span)| {
-                let gain = if in_bytes {
-                    text::bytes(gain)
-                } else {
-                    text::count(gain)
-                };
-                format!("{name} rose by {gain} in {}", text::duration(span))
-            });
+    /// Makes a death of the end, and a leak of each count that grew up to it and can account for it.
+    fn record_death(&mut self, limit: Option<Limit>, process: &Tracked) -> Pattern {
         self.report.death = Some(Death {
             limit,
-            resource: most.map(|grown| grown.resource),
-            reason: format!(
-                "It {how} after {}.",
-                rose.collect::<Vec<_>>().join(", and ")
-            ),
+            ..Death::default()
+        });
+        self.rising = std::mem::take(&mut self.rising)
+            .into_iter()
+            .filter(|it| self.is_to_blame(it))
+            .collect();
+        let (mut pattern, mut gains, mut most) = (Pattern::default(), Vec::new(), None);
+        for it in &self.rising {
+            let gain = it.growth.gain_in(it.unit);
+            match it.subject {
+                Subject::Amount(quantity) => {
+                    pattern.quantities.insert(quantity, gain.per_second);
+                    let ran_out = limit.is_some_and(|limit| limit.counts().contains(&quantity));
+                    gains.extend((ran_out || it.is_large()).then_some((it.subject, gain)));
+                }
+                Subject::Count(resource, unit) => {
+                    pattern.resources.push((resource, unit, gain.per_second));
+                    let all = self.report.resources.iter_mut();
+                    for used in
+                        all.filter(|used| used.resource == resource && used.state != State::Leaking)
+                    {
+                        (used.state, used.reason) =
+                            (State::Leaking, Finding::Typed(Verdict::Fatal(gain)));
+                    }
+                    // Bytes say more than objects, and a runtime more than the one beneath it.
+                    if unit == Unit::Bytes
+                        || most.is_none_or(|(_, before, _)| before == Unit::Objects)
+                    {
+                        most = Some((resource, unit, gain));
+                    }
+                }
+            }
+        }
+        gains.extend(most.map(|(resource, unit, gain)| (Subject::Count(resource, unit), gain)));
+        let (oom_killed, exit) = (process.oom_killed, process.exit);
+        self.report.death = Some(Death {
+            limit,
+            resource: most.map(|(resource, ..)| resource),
+            reason: Finding::Typed(Cause {
+                oom_killed,
+                exit,
+                gains,
+            }),
         });
         Pattern {
-            quantities: self
-                .rises
-                .iter()
-                .map(|risen| (risen.quantity, risen.rise.per_second))
-                .collect(),
-            resources: (self.growths.iter().filter(guilty))
-                .map(|grown| (grown.resource, grown.unit, grown.growth.per_second))
-                .collect(),
-            ..Pattern::default()
+            life: process.observed_at - process.started_at,
+            last_seen_at: process.observed_at,
+            ..pattern
         }
     }
 }
 
-impl Risen {
+impl Rising {
     fn is_large(&self) -> bool {
-        let many = if self.quantity.is_in_bytes() {
-            MANY_BYTES
-        } else {
-            MANY_OBJECTS
-        };
-        self.rise.gain >= many.max(LARGE_SHARE * self.amount)
-    }
-}
-
-impl Grown {
-    fn gain(&self) -> f64 {
-        self.growth.per_second * self.growth.span
-    }
-
-    fn is_large(&self) -> bool {
-        let many = if self.unit == Unit::Bytes {
-            MANY_BYTES
-        } else {
-            MANY_OBJECTS
-        };
-        self.leaking || self.gain() >= many.max(LEAST_SHARE * self.level)
+        self.growth.meets(&LARGE, self.unit) && self.growth.gain >= MATERIAL * self.level
     }
 }
 
@@ -320,16 +294,9 @@ pub fn conclude(process: &mut Tracked, at: f64, now: f64) -> (Process, Option<Pa
         Some(earlier) => earlier.or_newer(latest),
         None => latest,
     };
-    let how = match process.exit {
-        _ if process.oom_killed => "was OOM-killed".to_owned(),
-        Some(exit) => exit.to_string(),
-        None => "ended".to_owned(),
-    };
-    let pattern = (evidence.cause(process, now)).map(|limit| Pattern {
-        life: process.observed_at - process.started_at,
-        last_seen_at: process.observed_at,
-        ..evidence.convict(limit, &how)
-    });
+    let pattern = evidence
+        .cause(process, now)
+        .map(|limit| evidence.record_death(limit, process));
     let (faults, overhead_seconds) = (last_sample.faults.clone(), last_sample.overhead_seconds);
     let mut report = Process {
         ended: Some(Ending {

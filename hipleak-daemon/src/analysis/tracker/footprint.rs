@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::steady::{Mark, Marks, Rise};
-use crate::analysis::verdict::{Growth, Trend};
+use crate::analysis::growth::Growth;
+use crate::analysis::limits::{Amount, Claim, Input};
+use crate::analysis::thresholds::{FORECAST_NOTICE, MATERIAL};
 use crate::model::observation::{Headroom, Quantity, Usage};
-use crate::model::{self, Gauge, Limit, Machine};
+use crate::model::{self, Forecast, Gauge, Limit, Machine, Outlook, Owner};
 
 /// Reading the usage of all processes together gets this share of a core.
 const READING_SHARE: f64 = 0.005;
@@ -16,80 +17,40 @@ const LONGEST_REST: f64 = 60.0;
 const REST_WHILE_GROWING: f64 = 4.0;
 /// A reading that has not come after so many seconds is asked for again.
 const UNANSWERED: f64 = 10.0;
-/// A limit is near once an amount has gained this share of what is left.
-const NEAR: f64 = 1.0 / 64.0;
-
-/// One amount and its past.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Figure {
-    pub amount: u64,
-    trend: Trend,
-    pub marks: Marks,
-    /// The steady rise that threatens a limit, if one is near.
-    pub threat: Option<Rise>,
-}
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Footprint {
-    pub figures: BTreeMap<Quantity, Figure>,
+    #[serde(alias = "figures")]
+    pub amounts: BTreeMap<Quantity, Amount>,
     /// Each with the time at which it was read.
-    pub headroom: Vec<(Headroom, f64)>,
+    headroom: Vec<(Headroom, f64)>,
     pub machine: Machine,
     /// What the latest reading could not tell.
     #[serde(skip)]
     pub blind_spot: Option<String>,
+    #[serde(skip)]
+    owners: BTreeMap<Quantity, Owner>,
     input: Option<Input>,
+    /// The CPU time that the process had used at the last sample.
+    #[serde(skip)]
+    pub cpu_seconds: Option<f64>,
     #[serde(skip)]
     next_reading: f64,
 }
 
-/// What a process has read, from readings that fall whenever it unmaps a file.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Input {
-    /// The sums of the readings' rises and falls.
-    total: u64,
-    unmapped: u64,
-}
-
-impl Figure {
-    pub fn growth(&self) -> Growth {
-        let of_threat = |Rise {
-                             per_second, span, ..
-                         }| Growth { per_second, span };
-        self.threat.map_or_else(|| self.trend.growth(), of_threat)
-    }
-}
-
 impl Footprint {
-    pub fn observe_input(&mut self, reading: u64) {
-        let Input { total, unmapped } = self.input.get_or_insert_default();
-        let last = total.saturating_sub(*unmapped);
-        *total = total.saturating_add(reading.saturating_sub(last));
-        *unmapped = unmapped.saturating_add(last.saturating_sub(reading));
+    pub fn observe_input(&mut self, files: u64, mapped: Option<u64>) {
+        self.input.get_or_insert_default().observe(files, mapped);
     }
 
-    pub fn observe(&mut self, quantity: Quantity, at: f64, amount: u64) {
-        let left = self.left(quantity).map(|left| left as f64);
-        let input = self
-            .input
-            .filter(|_| quantity.is_in_bytes())
-            .unwrap_or_default();
-        let figure = self.figures.entry(quantity).or_default();
-        figure.amount = amount;
-        let amount = amount as f64;
-        figure.trend.observe(at, amount);
-        figure.marks.push(Mark {
-            at,
-            amount,
-            input: input.total as f64,
-            unmapped: input.unmapped as f64,
-            left,
-        });
-        let is_near = left.is_some_and(|left| figure.marks.gain() >= NEAR * left);
-        figure.threat = is_near
-            .then(|| figure.marks.rises().find(Rise::threatens))
-            .flatten();
+    pub fn observe(&mut self, quantity: Quantity, at: f64, value: u64) {
+        let (left, input) = (
+            self.left(quantity),
+            self.input.filter(|_| quantity.is_in_bytes()),
+        );
+        let amount = self.amounts.entry(quantity).or_default();
+        amount.observe(at, value, self.cpu_seconds, left, input.unwrap_or_default());
     }
 
     /// Whether to read the usage now.
@@ -110,18 +71,20 @@ impl Footprint {
                 .map(|&room| (room, usage.at))
                 .collect();
         }
+        if let Some(input) = &mut self.input {
+            input.received = input.received.saturating_add(usage.received_bytes);
+        }
         let mut is_hurried = false;
-        for (quantity, amount) in usage.amounts {
+        for (quantity, value) in usage.amounts {
             // Rare readings would take too long to show a trend, so one large gain is enough.
             let gain = self
-                .amount(quantity)
-                .map_or(0, |before| amount.saturating_sub(before));
-            is_hurried |= self
-                .left(quantity)
-                .is_some_and(|left| gain as f64 > NEAR * left as f64);
-            self.observe(quantity, usage.at, amount);
+                .value(quantity)
+                .map_or(0, |before| value.saturating_sub(before));
+            let reach = gain as f64 * FORECAST_NOTICE.reach / MATERIAL;
+            is_hurried |= self.left(quantity).is_some_and(|left| reach > left as f64);
+            self.observe(quantity, usage.at, value);
         }
-        is_hurried |= self.figures.values().any(|figure| figure.threat.is_some());
+        is_hurried |= !self.forecasts().is_empty();
         let rest = usage.cost_seconds * processes as f64 / READING_SHARE;
         self.next_reading = now
             + rest.min(if is_hurried {
@@ -129,25 +92,83 @@ impl Footprint {
             } else {
                 LONGEST_REST
             });
-        self.blind_spot = usage.blind_spot;
+        (self.blind_spot, self.owners) = (usage.blind_spot, usage.owners);
         if let Some(machine) = usage.machine {
             self.machine = machine;
         }
     }
 
-    pub fn amount(&self, quantity: Quantity) -> Option<u64> {
-        Some(self.figures.get(&quantity)?.amount)
+    pub fn value(&self, quantity: Quantity) -> Option<u64> {
+        Some(self.amounts.get(&quantity)?.value)
     }
 
-    pub fn growth(&self, quantity: Quantity) -> Growth {
-        self.figures
-            .get(&quantity)
-            .map(Figure::growth)
-            .unwrap_or_default()
+    pub fn growth(&self, quantity: Quantity) -> Option<Growth> {
+        self.amounts.get(&quantity)?.growth(quantity.unit())
     }
 
     pub fn input_bytes(&self) -> Option<u64> {
-        Some(self.input?.total)
+        Some(self.input?.total())
+    }
+
+    /// Each amount that rises, with each limit on it.
+    pub fn claims(&self, pid: u32, at: f64) -> impl Iterator<Item = Claim> {
+        let rising = self.amounts.iter().filter_map(|(&quantity, amount)| {
+            Some((
+                quantity,
+                amount.value as f64,
+                amount.any_rise(quantity.unit())?,
+            ))
+        });
+        rising.flat_map(move |(quantity, amount, growth)| {
+            let limits = self
+                .headroom
+                .iter()
+                .filter(move |(room, _)| room.limit.counts().contains(&quantity));
+            limits.map(move |&(headroom, read_at)| Claim {
+                pid,
+                quantity,
+                amount,
+                growth,
+                headroom,
+                age: (at - read_at).max(0.0),
+            })
+        })
+    }
+
+    /// Nearest first.
+    pub fn forecasts(&self) -> Vec<Forecast> {
+        let all = self
+            .amounts
+            .iter()
+            .filter_map(|(quantity, amount)| amount.forecast(quantity.unit()));
+        let mut forecasts: Vec<_> = all.collect();
+        // Memory and GTT may both be heading for the host's limit.
+        forecasts.sort_by(|a, b| a.limit.cmp(&b.limit).then(a.seconds.total_cmp(&b.seconds)));
+        forecasts.dedup_by_key(|next| next.limit);
+        forecasts.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        forecasts
+    }
+
+    /// The nearest of the limits that have this kind of alarm.
+    pub fn nearest_alarm(&self, alarm: fn(&Amount) -> Option<Limit>) -> Option<Limit> {
+        let alarmed = self.amounts.iter().filter_map(|(quantity, amount)| {
+            Some((
+                alarm(amount)?,
+                amount
+                    .forecast(quantity.unit())
+                    .map_or(f64::MAX, |next| next.seconds),
+            ))
+        });
+        Some(alarmed.min_by(|a, b| a.1.total_cmp(&b.1))?.0)
+    }
+
+    pub fn outlook(&self) -> Outlook {
+        let limited = self
+            .amounts
+            .iter()
+            .filter(|(quantity, _)| self.left(**quantity).is_some());
+        let outlooks = limited.map(|(quantity, amount)| amount.outlook(quantity.unit()));
+        outlooks.max().unwrap_or(Outlook::Unknown)
     }
 
     /// The nearest limit on a quantity.
@@ -175,18 +196,20 @@ impl Footprint {
     /// What a forecast needs to go on after a restart.
     pub fn growing_part(&self) -> Self {
         let mut part = self.clone();
-        part.figures.retain(|_, figure| {
-            figure.growth().per_second > 0.0 || figure.marks.rises().next().is_some()
-        });
+        part.amounts
+            .retain(|quantity, amount| amount.any_rise(quantity.unit()).is_some());
         part
     }
 
     pub fn describe(&self) -> model::Footprint {
         let gauge = |quantity| {
-            self.figures.get(&quantity).map(|figure| Gauge {
-                value: figure.amount,
-                growth_per_second: figure.growth().per_second,
-                history: figure.trend.history(),
+            let rise = self.growth(quantity).map(|growth| growth.describe());
+            self.amounts.get(&quantity).map(|amount| Gauge {
+                value: amount.value,
+                growth_per_second: rise.map_or(0.0, |rise| rise.per_second),
+                rise,
+                owner: self.owners.get(&quantity).copied(),
+                history: amount.history().to_vec(),
                 sites: Vec::new(),
             })
         };

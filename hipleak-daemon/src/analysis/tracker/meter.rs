@@ -3,17 +3,16 @@
 use serde::{Deserialize, Serialize};
 
 use super::carried::Carried;
+use crate::analysis::growth::{Growth, Reading};
 use crate::analysis::ledger::{Counters, Summary};
 use crate::analysis::level::{Doubts, Level, gauge};
-use crate::analysis::verdict::{
-    Context, Detector, Growth, Pools, Sample, Sensitivity, Unit, Verdict,
-};
+use crate::analysis::thresholds::TEARDOWN;
+use crate::analysis::verdict::{Context, Detector, Pools};
 use crate::catalog::Resource;
 use crate::model::observation::{Count, Pause, PauseCause};
-use crate::model::{Accuracy, AgeBucket, Point, ResourceUse, Site, State};
-
-/// A repeat of the predecessor's leak stays one through a pause of so many seconds.
-const REPEAT_HOLDS: f64 = 300.0;
+use crate::model::{
+    Accuracy, AgeBucket, Finding, Point, ResourceUse, Sensitivity, Site, State, Unit, Verdict,
+};
 
 pub struct Meter {
     resource: Resource,
@@ -77,8 +76,8 @@ impl Series {
 
     fn observe(&mut self, value: f64, moment: Moment) {
         self.latest = value;
-        self.detector.observe_with(
-            Sample {
+        self.detector.observe(
+            Reading {
                 at: moment.at,
                 value,
                 cpu_seconds: moment.cpu_seconds,
@@ -231,9 +230,9 @@ impl Meter {
         self.carried.as_ref().filter(|_| !self.is_corrected)
     }
 
-    /// Notes that it grows as it did before its predecessor died.
+    /// Notes that it grows as it did before its predecessor died. That outlasts a pause.
     pub fn repeats(&mut self, unit: Unit, now: f64) {
-        self.repeats_until[unit as usize] = Some(now + REPEAT_HOLDS);
+        self.repeats_until[unit as usize] = Some(now + TEARDOWN);
     }
 
     pub fn observe_level(&mut self, unit: Unit, level: f64, moment: Moment) {
@@ -281,20 +280,35 @@ impl Meter {
         self.state() == State::Leaking
     }
 
-    pub fn growth_in(&self, unit: Unit) -> Growth {
+    pub fn growth_in(&self, unit: Unit) -> Option<Growth> {
         self.detector(unit).growth()
     }
 
+    pub fn longest_rise_in(&self, unit: Unit) -> Option<Growth> {
+        self.detector(unit).longest_rise()
+    }
+
+    /// How fast its growth may be using memory, in bytes a second.
+    pub fn memory_per_second(&self) -> f64 {
+        let each = |unit| {
+            if unit == Unit::Bytes {
+                1
+            } else {
+                self.resource.overhead_bytes()
+            }
+        };
+        let rates = self
+            .units()
+            .filter_map(|unit| Some(self.growth_in(unit)?.per_second * f64::from(each(unit))));
+        rates.sum()
+    }
+
     pub fn verdict_in(&self, unit: Unit) -> Verdict {
-        let verdict = self.detector(unit).verdict();
-        if verdict.state == self.state_in(unit) {
-            return verdict;
-        }
-        Verdict {
-            state: State::Leaking,
-            reason: "The floor rises as it did in the workload's last process, which died of it."
-                .to_owned(),
-            ..verdict
+        let detector = self.detector(unit);
+        if detector.state() == self.state_in(unit) {
+            detector.verdict()
+        } else {
+            Verdict::Repeats
         }
     }
 
@@ -347,8 +361,13 @@ impl Meter {
     /// `memory_growth` is that of the whole process, in bytes a second.
     pub fn describe(&self, memory_growth: f64) -> ResourceUse {
         let Past { objects, bytes } = &self.past;
-        let (outstanding, verdict) = (self.outstanding(), self.verdict_in(self.worse()));
-        let growth_per_second = objects.detector.growth().per_second;
+        let (outstanding, state) = (self.outstanding(), self.state());
+        let rise = |series: &Series| series.detector.growth().map(|growth| growth.describe());
+        let rate = |series: &Series| rise(series).map_or(0.0, |rise| rise.per_second);
+        let growth_per_second = rate(objects);
+        let is_uncounted = self.level.pause.ongoing
+            && state != State::Leaking
+            && self.level.accuracy() != Accuracy::Scanned;
         let (ages, sites) = self.ages_and_sites();
         ResourceUse {
             resource: self.resource,
@@ -362,19 +381,16 @@ impl Meter {
                 .map_or_else(|| self.level.accuracy(), |_| Accuracy::Inexact),
             throttled: self.level.pause.ongoing,
             paused_seconds: self.level.pause.seconds,
-            state: verdict.state,
-            reason: if self.level.pause.ongoing
-                && verdict.state != State::Leaking
-                && self.level.accuracy() != Accuracy::Scanned
-            {
-                "Its count is paused, so there is no verdict.".to_owned()
+            state,
+            reason: Finding::Typed(if is_uncounted {
+                Verdict::Uncounted
             } else {
-                verdict.reason
-            },
+                self.verdict_in(self.worse())
+            }),
             growth_per_second,
-            bytes_growth_per_second: bytes
-                .as_ref()
-                .map(|bytes| bytes.detector.growth().per_second),
+            bytes_growth_per_second: bytes.as_ref().map(rate),
+            rise: rise(objects),
+            bytes_rise: bytes.as_ref().and_then(rise),
             memory_per_object: (memory_growth > 0.0 && growth_per_second > 0.0)
                 .then(|| memory_growth / growth_per_second),
             ages,

@@ -2,10 +2,10 @@
 //!
 //! `serve`, `run` and `backtest` all drive this, so each question has one answer.
 
+mod alarms;
 mod blind_spots;
 mod carried;
 mod checkpoint;
-mod critical;
 mod ending;
 mod footprint;
 mod meter;
@@ -21,13 +21,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
 pub use self::checkpoint::Checkpoint;
-pub use self::footprint::Footprint;
 pub use self::meter::Meter;
 use self::meter::Moment;
 pub use self::process::Tracked;
 use self::workloads::Workloads;
-use super::forecast;
 use super::gate::Gate;
+use super::limits;
 use crate::model::observation::{Command, Observation, ProcessId, ProcessSample, Sample};
 use crate::model::{Daemon, Fault, Process, Sensitivity, Snapshot};
 
@@ -117,6 +116,7 @@ impl Tracker {
                 let moment = self.advance(scrape.usage.at);
                 let process = self.admit(&ProcessSample {
                     id,
+                    started_at: moment.at,
                     ..ProcessSample::default()
                 });
                 process.observe_scrape(moment, scrape);
@@ -188,9 +188,11 @@ impl Tracker {
             let serial = process.calls.as_ref().map(|calls| calls.serial);
             if let Some(exit) = sample.exits.iter().find(|exit| Some(exit.serial) == serial) {
                 process.exit = Some(exit.status);
-                process
-                    .refusals
-                    .observe(exit.failed.clone().into_iter(), moment.now);
+                let failed = exit
+                    .failed
+                    .iter()
+                    .map(|(&resource, &failed)| (resource, failed, 0));
+                process.refusals.observe(failed, moment.now);
             }
         }
 
@@ -251,14 +253,15 @@ impl Tracker {
     }
 
     fn judge(&mut self) {
-        let footprints = self.processes.iter().map(|(&pid, p)| (pid, &p.footprint));
-        let mut forecasts = forecast::of_all(footprints, self.at);
-        for (pid, process) in &mut self.processes {
-            process.forecasts = forecasts.remove(pid).unwrap_or_default();
+        let claims = self
+            .processes
+            .iter()
+            .flat_map(|(&pid, p)| p.footprint.claims(pid, self.at));
+        let rooms = limits::rooms(&claims.collect::<Vec<_>>());
+        for process in self.processes.values_mut() {
             self.workloads.follow(process, self.at, self.now);
-            process.critical = process
-                .critical
-                .next(process, self.workloads.of(process), self.now);
+            let (record, age) = (self.workloads.of(process), self.at - process.started_at);
+            alarms::judge(process, &rooms, record, age, self.now);
             // Prometheus has no stacks, and no end to keep evidence for.
             if process.observed_at > 0.0 {
                 process.keep_evidence(self.now);

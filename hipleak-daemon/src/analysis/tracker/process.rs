@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::checkpoint::Saved;
-use super::critical::Critical;
 use super::ending::Evidence;
 use super::footprint::Footprint;
 use super::meter::{Meter, Moment};
@@ -13,16 +12,17 @@ use super::refusals::Refusals;
 use super::{blind_spots, scans, workloads};
 use crate::analysis::diagnosis;
 use crate::analysis::level::Doubts;
+use crate::analysis::limits::Amount;
+use crate::analysis::thresholds::{NEGLIGIBLE, SHORTEST, WARM_UP};
 use crate::analysis::verdict::Pools;
 use crate::catalog::{Release, Resource, Runtime};
 use crate::model::observation::{
     Calls, Command, MappedLibrary, Pause, PauseCause, ProcessId, ProcessSample, Quantity, Scan,
     Scrape,
 };
-use crate::model::{ExitStatus, Fault, Forecast, LibraryStatus, Limit, Process, State, Workload};
-
-/// Evidence is taken anew after this share of the process's age, or so many seconds.
-const EVIDENCE_EVERY: (f64, f64) = (0.01, 30.0);
+use crate::model::{
+    ExitStatus, Fault, Forecast, LibraryStatus, Limit, Process, State, Unit, Workload,
+};
 
 #[derive(Default)]
 pub struct Tracked {
@@ -38,7 +38,6 @@ pub struct Tracked {
     /// The same, if it took over from another that hipleak saw in this process.
     pub executed_at: Option<f64>,
     pub observed_at: f64,
-    cpu_seconds: f64,
     /// The kernel's counts, once it has made a call.
     pub calls: Option<Calls>,
     program: Option<u64>,
@@ -53,7 +52,11 @@ pub struct Tracked {
     pub scans: scans::Attempts,
     pub forecasts: Vec<Forecast>,
     pub faults: BTreeMap<Fault, u64>,
-    pub critical: Critical,
+    /// The limit that it is paged for, and the one that it is warned of.
+    pub critical: Option<Limit>,
+    pub warning: Option<Limit>,
+    /// The limit that it has reached and survived: after a rise, its allocations keep failing.
+    pub run_out: Option<Limit>,
     pub refusals: Refusals,
     /// What it looked like at its worst of late.
     pub evidence: Option<Evidence>,
@@ -61,9 +64,7 @@ pub struct Tracked {
     pub oom_killed: bool,
     pub exit: Option<ExitStatus>,
     pub earlier_deaths: u32,
-    /// On the tracker's clock: when each amount last threatened a limit, and since when it has not
-    /// grown as its predecessor did.
-    pub threatened_at: BTreeMap<Quantity, f64>,
+    /// Since when on the tracker's clock it has not grown as its predecessor did.
     pub level_since: f64,
 }
 
@@ -117,7 +118,7 @@ impl Tracked {
         seen: ProcessSample,
         commands: &mut Vec<Command>,
     ) {
-        (self.observed_at, self.cpu_seconds) = (moment.at, seen.cpu_seconds);
+        (self.observed_at, self.footprint.cpu_seconds) = (moment.at, Some(seen.cpu_seconds));
         (self.calls, self.program) = (seen.calls, seen.program.or(self.program));
         self.pauses.extend(seen.pauses);
         if let Some(libraries) = seen.libraries {
@@ -125,11 +126,11 @@ impl Tracked {
             self.libraries = libraries;
         }
         if let Some(input) = seen.input_bytes {
-            self.footprint.observe_input(input);
+            self.footprint.observe_input(input, seen.mapped_bytes);
         }
         let counts = self.calls.iter().flat_map(|calls| &calls.counts);
         self.refusals.observe(
-            counts.map(|(&resource, count)| (resource, count.failed)),
+            counts.map(|(&resource, count)| (resource, count.failed, count.acquired)),
             moment.now,
         );
         if let Some(memory) = seen.memory {
@@ -147,7 +148,7 @@ impl Tracked {
         commands.extend(
             self.footprint
                 .ask(moment.now)
-                .then_some(Command::ReadUsage(id)),
+                .then_some(Command::ReadUsage(id, self.may_be_downloading())),
         );
         if self.wants_scan() && self.scans.ask(moment.now) {
             commands.push(Command::ScanSignals(id));
@@ -218,16 +219,29 @@ impl Tracked {
             );
         }
         if let Some(input) = scrape.input_bytes {
-            self.footprint.observe_input(input);
+            self.footprint.observe_input(input, None);
         }
+        self.footprint.cpu_seconds = cpu_seconds;
         self.footprint.settle(scrape.usage, moment.now, 1);
     }
 
     fn wants_pages(&mut self, now: f64) -> bool {
-        let memory = self.footprint.amount(Quantity::Memory).unwrap_or(0);
-        let growth = self.footprint.growth(Quantity::Memory);
-        let resources = self.meters.values().map(|meter| meter.describe(0.0));
-        self.pages.ask(now, memory, growth, resources)
+        let memory = self.footprint.value(Quantity::Memory).unwrap_or(0);
+        let explained = self.meters.values().map(Meter::memory_per_second).sum();
+        self.pages.ask(
+            now,
+            memory,
+            self.footprint.growth(Quantity::Memory),
+            explained,
+        )
+    }
+
+    /// Whether what it receives could be a model. Later in its life, that is more likely requests.
+    fn may_be_downloading(&self) -> bool {
+        let rises = |(quantity, amount): (&Quantity, &Amount)| {
+            quantity.is_in_bytes() && amount.any_rise(Unit::Bytes).is_some()
+        };
+        self.observed_at - self.started_at <= WARM_UP && self.footprint.amounts.iter().any(rises)
     }
 
     /// Whether its signal pool may hold signals that the counter lacks.
@@ -279,7 +293,7 @@ impl Tracked {
             .first()
             .map_or(u64::MAX, |next| next.seconds.to_bits());
         (
-            self.critical.limit.is_none(),
+            self.critical.is_none(),
             Reverse(self.state()),
             time_left,
             self.meters.is_empty(),
@@ -301,20 +315,20 @@ impl Tracked {
 
     /// Whether a count is rising, or an amount by more than noise.
     pub fn grows(&self) -> bool {
-        let has_risen = |figure: &super::footprint::Figure| {
-            let growth = figure.growth();
-            growth.per_second * growth.span > figure.amount as f64 / 50.0
+        let has_risen = |(quantity, amount): (&Quantity, &Amount)| {
+            (amount.any_rise(quantity.unit()))
+                .is_some_and(|rise| rise.gain >= NEGLIGIBLE * amount.value as f64)
         };
         self.state() != State::Stable
             || !self.forecasts.is_empty()
-            || self.footprint.figures.values().any(has_risen)
+            || self.footprint.amounts.iter().any(has_risen)
     }
 
     /// Keeps what it looks like now, unless it was worse a moment ago.
     pub(super) fn keep_evidence(&mut self, now: f64) {
         self.evidence.take_if(|evidence| !evidence.is_valid(now));
-        let every = (EVIDENCE_EVERY.0 * (self.observed_at - self.started_at)).min(EVIDENCE_EVERY.1);
-        if self.grows() && now >= self.evidence_at + every {
+        let every = (NEGLIGIBLE * (self.observed_at - self.started_at)).min(SHORTEST);
+        if self.critical.is_some() || (self.grows() && now >= self.evidence_at + every) {
             let newer = Evidence::of(self, now);
             self.evidence = Some(match self.evidence.take() {
                 Some(earlier) => earlier.or_newer(newer),
@@ -324,15 +338,11 @@ impl Tracked {
         }
     }
 
-    /// The limit that it has reached and survived: after a rise, its allocations keep failing.
-    pub(super) fn has_run_out(&self, now: f64) -> Option<Limit> {
-        self.evidence
-            .as_ref()?
-            .limit_behind(self.refusals.persistent(now)?)
-    }
-
     pub(super) fn describe(&self) -> Process {
-        let memory_growth = self.footprint.growth(Quantity::Memory).per_second;
+        let memory_growth = self
+            .footprint
+            .growth(Quantity::Memory)
+            .map_or(0.0, |it| it.per_second);
         let libraries = || self.libraries.iter();
         // Scans stand in for the count of signals.
         let is_paused = |runtime| {
@@ -358,12 +368,14 @@ impl Tracked {
             footprint: self.footprint.describe(),
             forecasts: self.forecasts.clone(),
             headroom: self.footprint.headroom_by_limit(),
-            critical: self.critical.limit,
+            critical: self.critical,
+            warning: self.warning,
+            outlook: Some(self.footprint.outlook()),
             input_bytes: self.footprint.input_bytes(),
             failed_allocations: self.refusals.total(),
             earlier_deaths: self.earlier_deaths,
             machine: self.footprint.machine.clone(),
-            cpu_seconds: self.cpu_seconds,
+            cpu_seconds: self.footprint.cpu_seconds.unwrap_or(0.0),
             faults: self.faults.clone(),
             overhead_seconds: self.calls.as_ref().map_or(0.0, |calls| calls.cost_seconds),
             blind_spots: blind_spots::of(self),

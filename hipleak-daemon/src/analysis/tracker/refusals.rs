@@ -2,38 +2,45 @@
 
 use std::collections::BTreeMap;
 
+use crate::analysis::thresholds::{BURST, CLEARLY};
 use crate::catalog::Resource;
-
-/// Refusals are recent for so many seconds.
-const RECENT: f64 = 120.0;
-/// They persist once so many samples have had some, of late.
-const PERSISTENT: usize = 3;
-/// Samples closer than this many seconds count as one, since a retry follows at once.
-const APART: f64 = 4.0;
 
 #[derive(Default)]
 pub struct Refusals {
-    totals: BTreeMap<Resource, u64>,
-    /// The latest few samples that had some, on the tracker's clock, oldest first.
-    times: Vec<f64>,
-    resource: Option<Resource>,
+    /// The failures and the successes so far.
+    totals: BTreeMap<Resource, (u64, u64)>,
+    /// What was last refused, and when on the tracker's clock.
+    latest: Option<(Resource, f64)>,
+    /// How many samples have had refusals of that since it last succeeded.
+    unmet: u32,
     /// Whether the last look found some.
     pub was_last_act: bool,
 }
 
 impl Refusals {
-    pub fn observe(&mut self, totals: impl Iterator<Item = (Resource, u64)>, now: f64) {
-        self.was_last_act = false;
+    /// Takes the failures of each resource, and its successes where those are known.
+    pub fn observe(&mut self, totals: impl Iterator<Item = (Resource, u64, u64)>, now: f64) {
+        let (mut refused, mut granted) = (None, Vec::new());
         // A runtime's refusal is also one of the runtime beneath, which comes first and knows less.
-        for (resource, total) in totals.filter(|&(_, total)| total > 0) {
-            if self.totals.insert(resource, total) < Some(total) {
-                (self.resource, self.was_last_act) = (Some(resource), true);
-            }
+        for (resource, failed, acquired) in totals.filter(|&(_, failed, _)| failed > 0) {
+            let before = self.totals.insert(resource, (failed, acquired));
+            refused = refused.max(before.is_none_or(|it| failed > it.0).then_some(resource));
+            granted.extend(before.is_none_or(|it| acquired > it.1).then_some(resource));
         }
-        if self.was_last_act && self.times.last().is_none_or(|last| now - last >= APART) {
-            self.times.push(now);
-            self.times
-                .drain(..self.times.len().saturating_sub(PERSISTENT));
+        self.was_last_act = refused.is_some();
+        if let Some(resource) = refused {
+            self.unmet = if self.latest(now).is_some() {
+                self.unmet + 1
+            } else {
+                1
+            };
+            self.latest = Some((resource, now));
+        }
+        if self
+            .latest
+            .is_some_and(|(resource, _)| granted.contains(&resource))
+        {
+            self.unmet = 0;
         }
     }
 
@@ -44,7 +51,7 @@ impl Refusals {
                 .totals
                 .iter()
                 .filter(|(resource, _)| resource.runtime() == runtime);
-            own.map(|(_, total)| total).sum()
+            own.map(|(_, (failed, _))| failed).sum()
         };
         self.totals
             .keys()
@@ -55,13 +62,13 @@ impl Refusals {
 
     /// What was last refused, if that was of late.
     pub fn latest(&self, now: f64) -> Option<Resource> {
-        self.resource
-            .filter(|_| self.times.last().is_some_and(|last| now - last <= RECENT))
+        let (resource, at) = self.latest?;
+        (now - at <= BURST).then_some(resource)
     }
 
-    /// What was last refused, if refusals keep coming.
+    /// The same, if refusals keep coming and no retry succeeds.
     pub fn persistent(&self, now: f64) -> Option<Resource> {
-        self.resource
-            .filter(|_| self.times.len() == PERSISTENT && now - self.times[0] <= RECENT)
+        self.latest(now)
+            .filter(|_| f64::from(self.unmet) >= CLEARLY)
     }
 }

@@ -6,25 +6,16 @@ use serde::{Deserialize, Serialize};
 
 use super::ending::Pattern;
 use super::process::Tracked;
-use crate::analysis::verdict::Growth;
-use crate::catalog::Resource;
+use crate::analysis::growth::Growth;
+use crate::analysis::thresholds::{BURST, CLEARLY, CURED_AFTER, MATERIAL, NEGLIGIBLE, WARM_UP};
 use crate::model::observation::Quantity;
-use crate::model::{Process, Unit, Workload, WorkloadDeaths};
+use crate::model::{Process, Workload, WorkloadDeaths};
 
 const MOST_RECORDS: usize = 256;
 const MOST_LISTED: usize = 32;
 /// In seconds: how long a death is listed, and how long an unused record is kept.
 const LISTED_FOR: f64 = 3600.0;
 const KEPT_FOR: f64 = 30.0 * 86_400.0;
-/// A rate within this factor of the predecessor's repeats it. A warm-up's is mostly far higher.
-const SAME_RATE: f64 = 3.0;
-/// A successor that does not grow for as long as its predecessor lived, within these bounds in
-/// seconds, runs level.
-const LEVEL_FOR: (f64, f64) = (120.0, 3600.0);
-/// An amount that has not risen for so many seconds has levelled off.
-const LEVELLED_AFTER: f64 = 60.0;
-/// How far the next process may overshoot that level.
-const OVERSHOOT: f64 = 1.05;
 
 /// By the workload and the program's name.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -66,24 +57,17 @@ impl Workloads {
 
     /// Learns from a live process, after a sample at `at`.
     pub(super) fn follow(&mut self, process: &mut Tracked, at: f64, now: f64) {
-        let mut levelled = Vec::new();
-        for (&quantity, figure) in &process.footprint.figures {
-            if figure.threat.is_some() {
-                process.threatened_at.insert(quantity, now);
-            } else if figure.growth().per_second <= 0.0
-                && (process.threatened_at.get(&quantity))
-                    .is_some_and(|last| now - last >= LEVELLED_AFTER)
-            {
-                process.threatened_at.remove(&quantity);
-                levelled.push((quantity, figure.amount));
-            }
-        }
         let Some(key) = &process.workload_key else {
             return;
         };
-        // A leak that pauses has not levelled off.
-        if !levelled.is_empty() && !process.is_leaking() {
-            self.entry(key, at).plateaus.extend(levelled);
+        for (&quantity, amount) in &process.footprint.amounts {
+            // A leak that pauses has not levelled off, nor has a process that is stuck at its limit.
+            if amount.has_levelled_off()
+                && !process.is_leaking()
+                && process.refusals.latest(now).is_none()
+            {
+                self.entry(key, at).plateaus.insert(quantity, amount.value);
+            }
         }
         let Some(record) = self.0.get_mut(key) else {
             return;
@@ -101,19 +85,17 @@ impl Workloads {
                 meter.repeats(unit, now);
             }
         }
-        let rises = |quantity: &Quantity| {
-            process.footprint.growth(*quantity).per_second * SAME_RATE
-                >= pattern.quantities[quantity]
+        let rises = |(&quantity, &rate): (&Quantity, &f64)| {
+            (process.footprint.growth(quantity))
+                .is_some_and(|growth| CLEARLY * growth.per_second >= rate)
         };
-        let counts = |&(resource, _, _): &(Resource, Unit, f64)| {
-            process
-                .meters
-                .get(&resource)
-                .is_some_and(super::Meter::is_leaking)
-        };
-        if pattern.quantities.keys().any(rises) || pattern.resources.iter().any(counts) {
+        let mut meters = pattern
+            .resources
+            .iter()
+            .filter_map(|it| process.meters.get(&it.0));
+        if pattern.quantities.iter().any(rises) || meters.any(super::Meter::is_leaking) {
             process.level_since = now;
-        } else if now - process.level_since >= pattern.life.clamp(LEVEL_FOR.0, LEVEL_FOR.1) {
+        } else if now - process.level_since >= pattern.life.clamp(BURST, CURED_AFTER) {
             (record.deaths, process.earlier_deaths) = (None, 0);
         }
     }
@@ -193,14 +175,16 @@ impl Record {
     /// Whether an earlier process levelled off between this amount and the limit.
     pub fn levelled_above(&self, quantity: Quantity, amount: f64, limit: f64) -> bool {
         let plateau = self.plateaus.get(&quantity).map(|&plateau| plateau as f64);
-        plateau.is_some_and(|plateau| amount <= OVERSHOOT * plateau && plateau < limit)
+        plateau.is_some_and(|plateau| amount <= (1.0 + NEGLIGIBLE) * plateau && plateau < limit)
     }
 }
 
 impl Pattern {
     /// A warm-up passes through every rate as it slows, so the growth must have lasted a while.
-    fn is_repeated_by(&self, rate: f64, growth: Growth) -> bool {
-        (rate / SAME_RATE..=rate * SAME_RATE).contains(&growth.per_second)
-            && growth.span >= (self.life / 4.0).min(300.0)
+    fn is_repeated_by(&self, rate: f64, growth: Option<Growth>) -> bool {
+        growth.is_some_and(|growth| {
+            (rate / CLEARLY..=rate * CLEARLY).contains(&growth.per_second)
+                && growth.span >= MATERIAL * self.life.min(WARM_UP)
+        })
     }
 }

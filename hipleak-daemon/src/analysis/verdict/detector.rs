@@ -2,25 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::leak::{Cleared, Leak, Period};
-use super::rule::Rule;
-use super::total::Total;
-use super::{Growth, Sensitivity, Trend, Unit, Verdict, is_usable};
-use crate::model::{Point, State};
-use crate::text::duration;
+use super::leak::{Leak, Period};
+use crate::analysis::growth::{Growth, Reading, Statistic, Timeline, Trend};
+use crate::analysis::thresholds::{LEAKS, WARM_UP};
+use crate::model::{Gain, Point, Sensitivity, State, Unit, Verdict};
 
-/// One reading of a series.
-#[derive(Clone, Copy, Debug)]
-pub struct Sample {
-    /// Seconds on any axis. It may have gaps and steps.
-    pub at: f64,
-    /// The level, which may be negative.
-    pub value: f64,
-    /// The CPU time that the process has used so far, which tells a cure from an idle night.
-    pub cpu_seconds: Option<f64>,
-}
-
-/// What else is known at the moment of a [`Sample`].
+/// What else is known at the moment of a reading.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Context {
     /// The releases so far, in the series' unit, which tell a full ring from a leak that pauses.
@@ -34,109 +21,114 @@ pub struct Context {
 pub struct Detector {
     unit: Unit,
     trend: Trend,
-    /// The process's CPU time.
+    /// The releases so far, while the series rises or leaks.
     #[serde(default)]
-    work: Total,
-    #[serde(default)]
-    released: Total,
+    releases: Timeline<f64>,
     /// The latest leak, cleared or not. Boxed, because few series ever have one.
     leak: Option<Box<Leak>>,
 }
 
 impl Detector {
-    /// A detector that has seen nothing.
     pub fn new(unit: Unit) -> Self {
         Self {
             unit,
             trend: Trend::default(),
-            work: Total::default(),
-            released: Total::default(),
+            releases: Timeline::default(),
             leak: None,
         }
     }
 
     /// Adds a sample. One that is not a number is ignored.
-    pub fn observe(&mut self, sample: Sample, sensitivity: Sensitivity) {
-        self.observe_with(sample, Context::default(), sensitivity);
-    }
-
-    /// The same, where more is known.
-    pub fn observe_with(&mut self, sample: Sample, context: Context, sensitivity: Sensitivity) {
-        let before = self.trend.floor.latest();
-        let Some(seconds) = self.trend.record(sample.at, sample.value) else {
+    pub fn observe(&mut self, reading: Reading, context: Context, sensitivity: Sensitivity) {
+        let before = self.trend.latest();
+        let Some((seconds, cpu_seconds)) = self.trend.observe(reading, Statistic::Floor) else {
             return;
         };
-        let (now, _) = self.trend.floor.latest().unwrap_or_default();
-        let period = Period {
-            seconds,
-            cpu_seconds: self.work.add(now, sample.cpu_seconds),
-        };
-        let fall = before.map_or(0.0, |(_, before)| (before - sample.value).max(0.0));
-        let replaced = self.released.add(now, context.released) - fall;
-
+        if self.trend.rises().is_empty() && self.open_leak().is_none() {
+            self.releases = Timeline::default();
+        } else if let Some(released) = context.released {
+            self.releases.push(self.trend.now(), released);
+        }
+        let replaced = self.released_per_second(seconds).unwrap_or(0.0) * seconds
+            - (before - reading.value).max(0.0);
         if let Some(leak) = &mut self.leak {
             let was_open = leak.cleared.is_none();
-            leak.follow(&self.trend, period, replaced.max(0.0));
+            leak.follow(
+                &self.trend,
+                Period {
+                    seconds,
+                    cpu_seconds,
+                },
+                replaced.max(0.0),
+            );
             if was_open && leak.cleared.is_some() {
                 // Or a long window would call the same rise again.
-                self.trend.floor.forget_before(now);
+                self.trend.forget();
             }
         }
-
-        let (minima, rises) = self.trend.update();
-        self.work.forget_before(minima.start());
-        self.released.forget_before(minima.start());
         if self.open_leak().is_none() {
-            let rule = Rule::new(self.unit, sensitivity, context.pool);
-            let excused = |rise: &_| self.leak.as_ref().is_some_and(|leak| leak.excuses(rise));
-            let creeps = || rule.creeps(&rises, &self.trend.floor, &self.work);
-            let creep = || creeps().find(|rise| !excused(rise));
-            if let Some(rise) = rule.flood(&minima, &rises).or_else(creep) {
-                self.leak = Some(Box::new(Leak::new(&rise, &self.released)));
+            let leaks = |rise: &&Growth| {
+                LEAKS.iter().any(|threshold| rise.meets(&threshold.at(sensitivity), self.unit))
+                    && rise.gain >= context.pool
+                    // A flood is called whatever came before it.
+                    && !(self.leak.as_ref()).is_some_and(|leak| rise.span >= WARM_UP && leak.excuses(rise))
+            };
+            if let Some(rise) = self.trend.rises().iter().rfind(leaks) {
+                let churn = self.released_per_second(rise.span);
+                self.leak = Some(Box::new(Leak::new(rise, &self.trend, churn)));
             }
         }
     }
 
-    /// The state alone, which is cheaper than [`Self::verdict`].
     pub fn state(&self) -> State {
-        if self.open_leak().is_some() {
-            State::Leaking
-        } else if self.trend.growth_per_second() > 0.0 {
-            State::Growing
-        } else {
-            State::Stable
+        match (self.open_leak(), self.trend.growth()) {
+            (Some(_), _) => State::Leaking,
+            (None, Some(_)) => State::Growing,
+            (None, None) => State::Stable,
         }
     }
 
-    /// The state, the rate and the reason.
+    /// The present growth. A leak that is between two of its moves keeps the last.
+    pub fn growth(&self) -> Option<Growth> {
+        self.trend.growth().or_else(|| self.open_leak()?.growth())
+    }
+
+    /// The longest rise, however uneven.
+    pub fn longest_rise(&self) -> Option<Growth> {
+        self.trend.rises().last().copied().or_else(|| self.growth())
+    }
+
     pub fn verdict(&self) -> Verdict {
-        Verdict {
-            state: self.state(),
-            growth_per_second: self.growth().per_second,
-            reason: self.reason(),
-        }
-    }
-
-    /// The present growth, for [`super::time_to_exhaustion`].
-    pub fn growth(&self) -> Growth {
-        let growth = self.trend.growth();
-        match self.open_leak() {
-            // Too uneven for any one window, yet still moving.
-            Some(leak) if growth.per_second <= 0.0 && leak.pause().is_none() => leak.growth(),
-            _ => growth,
+        let (unit, growth) = (self.unit, self.growth());
+        let Some(leak) = self.open_leak() else {
+            let cleared = self.leak.as_ref().and_then(|leak| leak.cleared);
+            let growing = growth.map(|growth| Verdict::Growing(growth.gain_in(unit)));
+            return growing
+                .or(cleared.map(Verdict::Cleared))
+                .unwrap_or(Verdict::Level);
+        };
+        let per_second = growth.map_or(0.0, |growth| growth.per_second);
+        let gain = Gain {
+            unit,
+            amount: leak.gain(),
+            seconds: leak.span,
+            per_second,
+        };
+        match growth {
+            Some(_) => Verdict::Leaking(gain),
+            None => Verdict::Resting(gain, leak.flat.seconds),
         }
     }
 
     /// Moves the whole past by `delta`, so that a corrected level is no step.
     pub fn shift(&mut self, delta: f64) {
         self.trend.shift(delta);
-        if let Some(leak) = self.leak.as_mut().filter(|_| is_usable(delta)) {
+        if let Some(leak) = &mut self.leak {
             leak.shift(delta);
         }
     }
 
-    /// At most 120 points for a plot, from the first sample to the latest.
-    pub fn history(&self) -> Vec<Point> {
+    pub fn history(&self) -> &[Point] {
         self.trend.history()
     }
 
@@ -144,45 +136,9 @@ impl Detector {
         self.leak.as_deref().filter(|leak| leak.cleared.is_none())
     }
 
-    fn reason(&self) -> String {
-        let growth = self.growth();
-        let rate = || self.unit.rate(growth.per_second);
-        if let Some(leak) = self.open_leak() {
-            let (gain, span) = (self.unit.amount(leak.gain()), duration(leak.span));
-            return match leak.pause().filter(|_| growth.per_second <= 0.0) {
-                None => format!(
-                    "The floor has risen by {gain} in {span} and keeps rising at {}.",
-                    rate()
-                ),
-                Some(pause) => format!(
-                    "The floor rose by {gain} in {span} and has paused for {}, too short to \
-                     call it cured.",
-                    duration(pause)
-                ),
-            };
-        }
-        if growth.per_second > 0.0 {
-            return format!(
-                "The floor has risen at {} for {}, which a warm-up could still explain.",
-                rate(),
-                duration(growth.span)
-            );
-        }
-        match self.leak.as_ref().and_then(|leak| leak.cleared) {
-            None => "The floor is not rising.",
-            Some(Cleared::GivenBack) => {
-                "The floor is not rising, and half or more of an earlier gain was given back."
-            }
-            Some(Cleared::TurnedOver) => {
-                "An earlier rise has ended: objects are now released as fast as they are made."
-            }
-            Some(Cleared::FlatAtWork) => {
-                "An earlier rise has ended: the floor stayed flat for an hour of work."
-            }
-            Some(Cleared::FlatForADay) => {
-                "An earlier rise has ended: the floor stayed flat for a day."
-            }
-        }
-        .to_owned()
+    fn released_per_second(&self, seconds: f64) -> Option<f64> {
+        let (first, last, seconds) = self.releases.over(seconds)?;
+        // The counter begins again when hipleak does.
+        Some((last - first).max(0.0) / seconds)
     }
 }

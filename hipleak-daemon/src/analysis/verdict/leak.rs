@@ -2,26 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::rise::Rise;
-use super::total::Total;
-use super::{DAY, Growth, HOUR, Trend};
-
-/// The floor has moved once it gains this share of a step. Less is noise.
-const NOTCH: f64 = 0.2;
-/// A process works while it uses this share of the CPU that it used while leaking.
-const WORKING_SHARE: f64 = 0.25;
-/// And at least this share of a core.
-pub const LEAST_LOAD: f64 = 0.01;
-
-/// How a leak ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Cleared {
-    GivenBack,
-    TurnedOver,
-    FlatAtWork,
-    FlatForADay,
-}
+use crate::analysis::growth::{Growth, Trend};
+use crate::analysis::thresholds::{BLOCKS, CLEARLY, CURED_AFTER, DAY, IDLE_LOAD, MATERIAL};
+use crate::model::Cleared;
 
 /// Observed time, and the CPU time used in it.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -45,20 +28,21 @@ impl Period {
 /// A leak that has been called.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Leak {
-    /// The step of the rise that showed it. Its floor is the lowest value of so many seconds.
+    /// Two blocks of the rise that showed it. Its floor is the lowest value of so many seconds.
     step: f64,
     /// The least gain that is more than noise.
-    notch: f64,
+    #[serde(alias = "notch")]
+    least_move: f64,
     /// The floor where it began.
     base: f64,
-    /// The floor at its last notch.
+    /// The floor after its last move.
     top: f64,
     /// The seconds from `base` to `top`.
     pub span: f64,
     /// The time since the call in which the floor was moving.
     moving: Period,
     /// The time since `top`.
-    flat: Period,
+    pub flat: Period,
     /// The seconds of `flat` in which the process worked.
     worked: f64,
     /// The releases a second during the rise, if it kept most of what it made, as a ring does
@@ -68,21 +52,28 @@ pub struct Leak {
     /// How much has been replaced at a level floor, beyond what that churn explains.
     #[serde(default)]
     turnover: f64,
+    /// Its growth when that was last clear.
+    #[serde(default)]
+    growth: Option<Growth>,
     pub cleared: Option<Cleared>,
 }
 
 impl Leak {
-    pub fn new(rise: &Rise, released: &Total) -> Self {
+    /// `churn` is the releases a second during the rise.
+    pub fn new(rise: &Growth, trend: &Trend, churn: Option<f64>) -> Self {
+        let step = 2.0 * rise.span / BLOCKS as f64;
+        let (top, span) = (trend.lowest(step), rise.span - step);
         Self {
-            step: rise.step,
-            notch: NOTCH * rise.rate() * rise.step,
-            base: rise.base(),
-            top: rise.base() + rise.gain(),
-            span: rise.span(),
+            step,
+            least_move: MATERIAL * rise.per_second * step,
+            base: top - rise.per_second * span,
+            top,
+            span,
+            growth: Some(*rise),
             moving: Period::default(),
             flat: Period::default(),
             worked: 0.0,
-            churn: rise.rate_of(released).filter(|&churn| churn < rise.rate()),
+            churn: churn.filter(|&churn| churn < rise.per_second),
             turnover: 0.0,
             cleared: None,
         }
@@ -90,7 +81,7 @@ impl Leak {
 
     /// Follows the floor for one more period, in which `replaced` was released and made anew.
     pub fn follow(&mut self, trend: &Trend, period: Period, replaced: f64) {
-        let level = trend.floor.over(self.step);
+        let level = trend.lowest(self.step);
         // Also after it has cleared as flat: a slow fall is flat for an hour first.
         if level <= f64::midpoint(self.base, self.top) {
             self.cleared = Some(Cleared::GivenBack);
@@ -99,24 +90,25 @@ impl Leak {
             return;
         }
         self.flat.extend(period);
-        if period.load() >= (WORKING_SHARE * self.moving.load()).max(LEAST_LOAD) {
+        self.growth = trend.growth().or(self.growth);
+        if period.load() >= (MATERIAL * self.moving.load()).max(IDLE_LOAD) {
             self.worked += period.seconds;
         }
-        if level >= self.top + self.notch {
-            if self.pause().is_none() {
+        if level >= self.top + self.least_move {
+            if !self.is_resting() {
                 self.moving.extend(self.flat);
             }
             self.top = level;
             self.span += self.flat.seconds;
             (self.flat, self.worked) = (Period::default(), 0.0);
         }
-        self.turnover = match self.churn.filter(|_| trend.growth_per_second() <= 0.0) {
+        self.turnover = match self.churn.filter(|_| trend.growth().is_none()) {
             Some(churn) => (self.turnover + replaced - 2.0 * churn * period.seconds).max(0.0),
             None => 0.0,
         };
-        if self.turnover > self.notch {
+        if self.turnover > self.least_move {
             self.cleared = Some(Cleared::TurnedOver);
-        } else if self.worked >= HOUR.max(self.usual_pause()) {
+        } else if self.worked >= CURED_AFTER.max(self.usual_pause()) {
             self.cleared = Some(Cleared::FlatAtWork);
         } else if self.flat.seconds >= DAY.max(self.usual_pause()) {
             self.cleared = Some(Cleared::FlatForADay);
@@ -127,12 +119,8 @@ impl Leak {
         self.top - self.base
     }
 
-    /// The growth over its whole life.
-    pub fn growth(&self) -> Growth {
-        Growth {
-            per_second: self.gain() / self.span.max(1.0),
-            span: self.span,
-        }
+    pub fn growth(&self) -> Option<Growth> {
+        self.growth.filter(|_| !self.is_resting())
     }
 
     /// A leak that moves once in hours is not cured between two of its moves.
@@ -140,17 +128,16 @@ impl Leak {
         2.0 * self.step
     }
 
-    /// For how long the floor has stood still, if that is longer than usual.
-    pub fn pause(&self) -> Option<f64> {
-        Some(self.flat.seconds).filter(|&flat| flat > self.usual_pause())
+    fn is_resting(&self) -> bool {
+        self.flat.seconds > self.usual_pause()
     }
 
     /// Whether this was given back, and `rise` could be the same again. So a daily cycle or a
     /// slow collector is called only once.
-    pub fn excuses(&self, rise: &Rise) -> bool {
+    pub fn excuses(&self, rise: &Growth) -> bool {
         self.cleared == Some(Cleared::GivenBack)
-            && rise.gain() <= 2.0 * self.gain()
-            && rise.span() <= 2.0 * self.span
+            && rise.gain <= CLEARLY * self.gain()
+            && rise.span <= CLEARLY * self.span
     }
 
     pub fn shift(&mut self, delta: f64) {

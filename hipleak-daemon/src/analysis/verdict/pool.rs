@@ -1,12 +1,10 @@
 //! How much of a resource the runtimes of one process may keep in their pools.
 
+use crate::analysis::thresholds::NEGLIGIBLE;
 use crate::catalog::{POOLS, Pool, Release, Resource, Runtime};
 use crate::model::{Machine, Site};
 
-/// The stacks rule a pool out once they put this share of the objects down to other calls.
-const ELSEWHERE: f64 = 0.9;
-
-pub(crate) struct Pools {
+pub struct Pools {
     kept: Vec<&'static Pool>,
     streams: f64,
 }
@@ -32,8 +30,10 @@ impl Pools {
     /// The most objects of `resource` that they hold. `sites` made those that are outstanding.
     pub fn size(&self, resource: Resource, sites: &[Site]) -> f64 {
         let applies = |pool: &&&Pool| {
+            // The stacks rule a pool out once they put nearly all objects down to other calls.
             let others = sites.iter().filter(|site| is_elsewhere(site, pool));
-            pool.resource == resource && others.map(|site| site.share).sum::<f64>() < ELSEWHERE
+            pool.resource == resource
+                && others.map(|site| site.share).sum::<f64>() < 1.0 - NEGLIGIBLE
         };
         let pools = self.kept.iter().filter(applies);
         self.streams * f64::from(pools.map(|pool| pool.per_stream).sum::<u32>())

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::spool::StoredLabels;
 use crate::analysis::alerts::{Alerts, whole_seconds};
 use crate::analysis::tracker::Meter;
-use crate::model::{Death, State, Unit};
+use crate::model::{Death, Finding, State, Unit, Verdict};
 
 /// What became of every series, in the order of the input.
 #[derive(Debug, Default, Serialize)]
@@ -33,7 +33,7 @@ pub struct Judged {
     /// The rate at that moment, else at the last sample.
     pub growth_per_second: f64,
     /// The reason at that moment, else at the last sample.
-    pub reason: String,
+    pub reason: Finding<Verdict>,
     /// The state at the last sample.
     pub final_state: State,
 }
@@ -65,20 +65,18 @@ impl Judged {
             ignored_samples: 0,
             first_leaking_at: None,
             growth_per_second: 0.0,
-            reason: String::new(),
+            reason: Finding::default(),
             final_state: State::Stable,
         }
     }
 
-    /// Notes the verdict after a sample. Wording it is slow, so that waits for a change or the last.
-    pub fn follow(&mut self, at: f64, meter: &Meter, is_last: bool) {
-        let state = meter.state_in(self.unit);
-        let is_news = self.samples == 0 || state != self.final_state;
-        (self.samples, self.final_state) = (self.samples + 1, state);
-        if self.first_leaking_at.is_none() && (is_news || is_last) {
-            let verdict = meter.verdict_in(self.unit);
-            (self.growth_per_second, self.reason) = (verdict.growth_per_second, verdict.reason);
-            self.first_leaking_at = (state == State::Leaking).then(|| whole_seconds(at));
+    /// Notes the verdict after a sample.
+    pub fn follow(&mut self, at: f64, meter: &Meter) {
+        (self.samples, self.final_state) = (self.samples + 1, meter.state_in(self.unit));
+        if self.first_leaking_at.is_none() {
+            self.growth_per_second = meter.growth_in(self.unit).map_or(0.0, |it| it.per_second);
+            self.reason = Finding::Typed(meter.verdict_in(self.unit));
+            self.first_leaking_at = (self.final_state == State::Leaking).then(|| whole_seconds(at));
         }
     }
 }

@@ -12,9 +12,9 @@ use super::outcome::{Alerted, Judged, Outcome, Skipped};
 use super::reply::{self, Series};
 use super::spool::{Labels, Spool, Spooled};
 use crate::analysis::alerts::Alerts;
+use crate::analysis::growth::is_usable;
 use crate::analysis::level::gauge;
 use crate::analysis::tracker::Tracker;
-use crate::analysis::verdict::is_usable;
 use crate::catalog::{self, Release, Resource, Runtime};
 use crate::model::observation::{Headroom, Observation, ProcessId, Quantity, Scrape};
 use crate::model::{Limit, Point, Sensitivity, Unit};
@@ -276,7 +276,7 @@ fn judge(group: &[Waiting], rows: &mut [Judged], sensitivity: Sensitivity) -> io
                 }
                 (Role::Level(resource, unit), Some(level)) => {
                     scrape.levels.push((resource, unit, level));
-                    judged.push((series.row, resource, rest.is_empty()));
+                    judged.push((series.row, resource));
                 }
                 (Role::Amount(quantity), Some(amount)) => {
                     scrape.usage.amounts.insert(quantity, gauge(amount));
@@ -298,8 +298,8 @@ fn judge(group: &[Waiting], rows: &mut [Judged], sensitivity: Sensitivity) -> io
         tracker.observe(Observation::Scrape(ProcessId::default(), scrape));
         for process in tracker.processes().values() {
             alerts.evaluate(at, process);
-            for &(row, resource, is_last) in &judged {
-                rows[row].follow(at, &process.meters[&resource], is_last);
+            for &(row, resource) in &judged {
+                rows[row].follow(at, &process.meters[&resource]);
             }
         }
     }

@@ -121,7 +121,7 @@ fn follow(
                 let labels = labels(&[("__name__", &name), ("resource", resource.name())])?;
                 outcome.series.push(Judged::new(labels, unit));
             }
-            outcome.series[row].follow(at, meter, false);
+            outcome.series[row].follow(at, meter);
         }
     }
     Ok(rows)

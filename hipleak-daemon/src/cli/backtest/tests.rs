@@ -11,7 +11,7 @@ use crate::output::columns::width;
 const START: u64 = 1_790_000_000;
 const OBJECTS: &str = "hipleak_outstanding_objects";
 /// When [`leak`] is called.
-const CALLED: Option<u64> = Some(START + 120);
+const CALLED: Option<u64> = Some(START + 150);
 
 fn args() -> Args {
     Args {
@@ -85,7 +85,7 @@ fn the_table_puts_leaks_first_and_accounts_for_the_rest() {
         render(&outcome(input.to_string())),
         "\
 PID  COMM    RESOURCE    UNIT     FIRST LEAKING            GROWTH   AT THE END
-7    sérver  hsa_signal  objects  2026-09-21 14:15:20 UTC  3,000/s  leaking
+7    sérver  hsa_signal  objects  2026-09-21 14:15:50 UTC  3,000/s  leaking
 7    pool    hsa_signal  objects  -                        -        stable
 
 1 of 2 series called leaking.
@@ -94,7 +94,7 @@ Skipped 1 series (up): it is another metric.
 The server warned: partial response
 
 PID  COMM  FIRST WARNING            FIRST PAGE
-7    pool  2026-09-21 14:15:20 UTC  -
+7    pool  2026-09-21 14:15:50 UTC  -
 
 The shipped rules would have alerted on 1 of 1 processes.
 "

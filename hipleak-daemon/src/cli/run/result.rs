@@ -11,10 +11,8 @@ use clap::builder::PossibleValue;
 
 use crate::agent;
 use crate::analysis::gate::RunResult;
-use crate::analysis::gate::compare::RESULT_NOTE;
-use crate::model::{Process, Run};
+use crate::model::{Finding, Process, Run};
 use crate::output::{report, run};
-use crate::text;
 
 /// The forms of any report, and one that only a run has.
 #[derive(Clone, Copy, Debug)]
@@ -79,7 +77,7 @@ fn cannot_write(path: &Path) -> String {
 }
 
 fn worst(result: &RunResult, pid: u32, comm: String) -> Process {
-    let reason = text::printable(&result.reason);
+    let reason = &result.reason;
     let mut worst = result.processes.first().cloned().unwrap_or_else(|| {
         let now = agent::unix_seconds();
         let run = Run {
@@ -98,9 +96,9 @@ fn worst(result: &RunResult, pid: u32, comm: String) -> Process {
         }
     });
     let notes = [
-        format!("{RESULT_NOTE}{reason}"),
+        format!("{}{reason}", run::RESULT_NOTE),
         run::tested(&result.tested),
     ];
-    worst.notes.splice(..0, notes);
+    worst.notes.splice(..0, notes.map(Finding::Text));
     worst
 }

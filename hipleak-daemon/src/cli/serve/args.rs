@@ -7,10 +7,10 @@ use std::time::Duration;
 use wildmatch::WildMatch;
 
 use crate::agent::{self, Filter, Selection};
-use crate::analysis::verdict::Sensitivity;
 use crate::cli::list::{self, Item, items};
 use crate::cli::logger::Verbosity;
 use crate::cli::tracing;
+use crate::model::Sensitivity;
 use crate::server;
 use crate::store;
 

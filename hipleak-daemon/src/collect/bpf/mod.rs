@@ -5,6 +5,7 @@ mod events;
 mod layout;
 mod multi;
 mod pages;
+mod received;
 pub mod requirements;
 mod self_test;
 mod tables;
@@ -15,12 +16,14 @@ use anyhow::{Context, Result};
 pub(crate) use attach::Scope;
 pub use attach::{Attacher, Links, Site};
 use aya::maps::Array;
+use aya::programs::raw_trace_point::RawTracePointLink;
 use aya::programs::{ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 pub(crate) use events::Capture;
 pub use events::{Event, Events};
 use hipleak_common::{Config, PYTHON_FRAMES, Rule};
 pub(crate) use pages::{PageLink, PageProbes};
+pub(crate) use received::ReceiveCounter;
 pub use self_test::Costs;
 pub use tables::{Exit, Record, Tables};
 
@@ -166,6 +169,25 @@ fn is_too_complex(error: &anyhow::Error) -> bool {
         error.downcast_ref(),
         Some(ProgramError::LoadError { io_error, .. }) if io_error.raw_os_error() == Some(libc::E2BIG)
     )
+}
+
+impl Attacher {
+    /// Loads a program if need be, and keeps it on a tracepoint until the link is dropped.
+    fn attach_tracepoint(&self, name: &'static str, tracepoint: &str) -> Result<RawTracePointLink> {
+        self.with_object(|ebpf| {
+            let program: &mut RawTracePoint = ebpf.program_mut(name).context(name)?.try_into()?;
+            loaded(program.load(), name)?;
+            let link = program.attach(tracepoint)?;
+            Ok(program.take_link(link)?)
+        })
+    }
+}
+
+fn loaded(outcome: Result<(), ProgramError>, name: &str) -> Result<()> {
+    match outcome {
+        Err(ProgramError::AlreadyLoaded) => Ok(()),
+        outcome => outcome.with_context(|| refused(name)),
+    }
 }
 
 fn refused(program: &str) -> String {

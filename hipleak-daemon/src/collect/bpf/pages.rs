@@ -9,11 +9,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use aya::maps::{HashMap, MapData};
 use aya::programs::raw_trace_point::RawTracePointLink;
-use aya::programs::{PerfEvent, ProgramError, ProgramFd, RawTracePoint};
+use aya::programs::{PerfEvent, ProgramFd};
 use hipleak_common::PageSampling;
 use perf_event_open_sys::{bindings as perf, ioctls};
 
-use super::{Attacher, Plain, refused};
+use super::{Attacher, Plain, loaded};
 use crate::collect::procfs::ProcessDir;
 
 /// Each thread takes a descriptor.
@@ -82,17 +82,14 @@ impl PageProbes {
     }
 
     fn watch_mappings(&self) -> Result<Arc<RawTracePointLink>> {
-        const NAME: &str = "new_mapping";
         let mut shared = self.mappings.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(link) = shared.upgrade() {
             return Ok(link);
         }
-        let link = Arc::new(self.attacher.with_object(|ebpf| {
-            let program: &mut RawTracePoint = ebpf.program_mut(NAME).context(NAME)?.try_into()?;
-            loaded(program.load(), NAME)?;
-            let link = program.attach("vm_unmapped_area")?;
-            anyhow::Ok(program.take_link(link)?)
-        })?);
+        let link = Arc::new(
+            self.attacher
+                .attach_tracepoint("new_mapping", "vm_unmapped_area")?,
+        );
         *shared = Arc::downgrade(&link);
         Ok(link)
     }
@@ -143,13 +140,6 @@ impl Drop for PageLink {
     fn drop(&mut self) {
         // It is missing if it was never set.
         let _ = self.probes.with_table(|table| table.remove(&self.pid));
-    }
-}
-
-fn loaded(outcome: Result<(), ProgramError>, name: &str) -> Result<()> {
-    match outcome {
-        Err(ProgramError::AlreadyLoaded) => Ok(()),
-        outcome => outcome.with_context(|| refused(name)),
     }
 }
 

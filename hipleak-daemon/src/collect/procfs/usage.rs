@@ -5,6 +5,7 @@ use std::io;
 use rustix::fs::{AtFlags, PROC_SUPER_MAGIC};
 
 use super::{Host, ProcessDir, read};
+use crate::model::Owner;
 
 /// Anonymous memory, shared memory and swap in `/proc/PID/status`, in bytes.
 ///
@@ -20,6 +21,26 @@ pub fn parse_descriptor_limit(limits: &[u8]) -> Option<u64> {
     match read::words(read::field(limits, "Max open files")?).next()? {
         b"unlimited" => Some(u64::MAX),
         soft => read::decimal(soft),
+    }
+}
+
+/// Whose a descriptor or a mapping is, by its name in `/proc`. Event descriptors and shared memory
+/// are made by programs and by runtimes alike.
+fn owner(name: &[u8]) -> Option<Owner> {
+    let starts = |starts: &[&str]| starts.iter().any(|it| name.starts_with(it.as_bytes()));
+    if starts(&[
+        "/dev/kfd",
+        "/dev/dri/",
+        "/dev/nvidia",
+        "/dmabuf",
+        "anon_inode:dmabuf",
+        "anon_inode:sync",
+        "anon_inode:kfd",
+    ]) {
+        Some(Owner::Driver)
+    } else {
+        (starts(&["/", "socket:", "pipe:"]) && !starts(&["/memfd:", "/dev/shm/"]))
+            .then_some(Owner::Program)
     }
 }
 
@@ -47,18 +68,22 @@ impl ProcessDir {
         parse_memory(&self.read("status")?).ok_or_else(|| io::ErrorKind::NotFound.into())
     }
 
-    /// The bytes that it has read so far, plus those that it has mapped from files now.
+    /// The bytes that it has read so far plus those that it has mapped from files now, and the
+    /// mapped part alone.
     ///
-    /// This falls when a file is unmapped, so add up its rises. Sockets count where they are read
+    /// The sum falls when a file is unmapped, so add up its rises. Sockets count where they are read
     /// with `read`; the kernel keeps no count of `recv`. It never waits for the mmap lock.
-    pub fn input_bytes(&self) -> io::Result<u64> {
+    pub fn input_bytes(&self) -> io::Result<(u64, u64)> {
         let mapped =
             read::size(&self.read("status")?, "RssFile:").ok_or(io::ErrorKind::NotFound)?;
         // A kernel without I/O accounting has no such file.
         let accounts = self.read("io").unwrap_or_default();
         let count = |key| read::size(&accounts, key).unwrap_or(0);
         // What came from storage overlaps with both, but alone has io_uring and unmapped files.
-        Ok((count("rchar:").saturating_add(mapped)).max(count("read_bytes:")))
+        let input = count("rchar:")
+            .saturating_add(mapped)
+            .max(count("read_bytes:"));
+        Ok((input, mapped))
     }
 
     /// How many descriptors it has open.
@@ -73,20 +98,37 @@ impl ProcessDir {
         Ok(read::numbered(&self.folder, "fd")?.count() as u64)
     }
 
+    /// Whose most of the later ones of its `count` descriptors are, by a few of them. The kernel
+    /// hands out the lowest free number, so those that pile up have the higher numbers.
+    pub fn descriptor_owner(&self, count: u64) -> Option<Owner> {
+        const LOOKS: u64 = 16;
+        let numbers = (0..LOOKS).map(|look| count / 2 + count / 2 * look / LOOKS);
+        let targets = numbers
+            .filter_map(|it| rustix::fs::readlinkat(&self.folder, format!("fd/{it}"), []).ok());
+        let owners: Vec<_> = targets.map(|target| owner(target.as_bytes())).collect();
+        let has_most = |owner: &Owner| {
+            2 * owners.iter().filter(|it| **it == Some(*owner)).count() > owners.len()
+        };
+        [Owner::Driver, Owner::Program].into_iter().find(has_most)
+    }
+
     /// How many descriptors it may open.
     pub fn descriptor_limit(&self) -> io::Result<u64> {
         parse_descriptor_limit(&self.read("limits")?).ok_or_else(|| read::malformed("limits"))
     }
 
-    /// How many mappings it has. The kernel prints them all for this, so it is the dearest figure.
-    pub fn mapping_count(&self) -> io::Result<u64> {
-        let mut count = 0;
+    /// How many mappings it has, and whether most are a driver's. The kernel prints them all for
+    /// this, so it is the dearest figure.
+    pub fn mapping_count(&self) -> io::Result<(u64, Option<Owner>)> {
+        let (mut count, mut of_driver) = (0, 0);
         read::each_line(read::open(&self.folder, "maps")?, |line| {
             count += u64::from(!line.ends_with(b" [vsyscall]"));
+            let name = line.rsplit(|&byte| byte == b' ').next();
+            of_driver += u64::from(name.and_then(owner) == Some(Owner::Driver));
         })?;
         // Every live process maps something.
         (count > 0)
-            .then_some(count)
+            .then_some((count, (2 * of_driver > count).then_some(Owner::Driver)))
             .ok_or_else(|| io::ErrorKind::NotFound.into())
     }
 }

@@ -139,7 +139,7 @@ pub fn footprints(out: &mut Vec<u8>, processes: &[Process]) {
         )
         .family(
             "hipleak_process_memory_growth_bytes_per_second",
-            "How fast the floor of the process's anonymous memory plus swap rises.",
+            "How fast the process's anonymous memory plus swap rises.",
             |process| Some(process.footprint.memory.as_ref()?.growth_per_second),
         )
         .family(
@@ -164,7 +164,7 @@ pub fn footprints(out: &mut Vec<u8>, processes: &[Process]) {
         )
         .family(
             "hipleak_process_input_bytes_total",
-            "What the process has read, or mapped from files.",
+            "What the process has read, mapped from files, or was seen to receive as it started.",
             |process| process.input_bytes.map(|bytes| bytes as f64),
         )
         .family(
@@ -192,11 +192,27 @@ pub fn limits(out: &mut Vec<u8>, processes: &[Process]) {
         "hipleak_exhaustion_seconds",
         "Time until the process reaches the limit at its present growth, where that is in sight.",
         |forecast| forecast.seconds,
+    )
+    .family("hipleak_exhaustion_earliest_seconds", "The low end of the range of that time.", |forecast| forecast.earliest_seconds)
+    .family("hipleak_exhaustion_latest_seconds", "The high end of that range, unless the growth may take over a week or level off first.", |forecast| forecast.latest_seconds);
+    info(
+        out,
+        "hipleak_outlook_info",
+        "Whether a limit is in sight, none is, or it is too early to tell.",
+        (processes.iter())
+            .filter_map(|process| Some(of(process, &[("outlook", process.outlook?.name())]))),
+    );
+    info(
+        out,
+        "hipleak_exhaustion_approaching",
+        "1 while the process's own growth will reach the limit within two days.",
+        (processes.iter())
+            .filter_map(|process| Some(of(process, &[("limit", process.warning?.name())]))),
     );
     info(
         out,
         "hipleak_exhaustion_imminent",
-        "1 while the process's own steady growth is about to reach the limit.",
+        "1 while the process's own growth is about to reach the limit.",
         processes
             .iter()
             .filter_map(|process| Some(of(process, &[("limit", process.critical?.name())]))),

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::document::{Block, code, fact, prose};
 use super::markdown;
 use crate::analysis::gate::compare::{Amount, Change, Comparison, Row, Side, WorkUnit};
-use crate::model::Unit;
+use crate::model::{Outcome, Run, Unit};
 use crate::output::{VERSION, columns, run, words};
 use crate::text::{self, printable};
 
@@ -31,6 +31,7 @@ pub fn render(comparison: &Comparison, [old, new]: [&Side; 2], format: Format) -
         ("New", extent(new)),
         ("Work", work(comparison)),
     ];
+    let reason = reason(comparison, &new.run);
     match format {
         Format::Table => {
             let facts = facts.map(|(label, words)| format!("{:6}{words}\n", format!("{label}:")));
@@ -53,11 +54,7 @@ pub fn render(comparison: &Comparison, [old, new]: [&Side; 2], format: Format) -
                     columns::table(HEADINGS.map(str::to_uppercase), rows)
                 )
             };
-            format!(
-                "{}{table}hipleak: {}\n",
-                facts.concat(),
-                printable(&comparison.reason)
-            )
+            format!("{}{table}hipleak: {}\n", facts.concat(), printable(&reason))
         }
         Format::Markdown => {
             let row = |(row, is_site): (&Row, bool)| {
@@ -75,7 +72,7 @@ pub fn render(comparison: &Comparison, [old, new]: [&Side; 2], format: Format) -
             });
             let head = [
                 Block::Heading(vec![prose("hipleak compare")]),
-                Block::Paragraph(fact("Result", comparison.reason.replacen(':', ",", 1))),
+                Block::Paragraph(fact("Result", reason.replacen(':', ",", 1))),
                 Block::List(facts.map(|(label, words)| fact(label, words)).into()),
             ];
             markdown::render(&head.into_iter().chain(table).collect::<Vec<_>>())
@@ -84,9 +81,56 @@ pub fn render(comparison: &Comparison, [old, new]: [&Side; 2], format: Format) -
             let side = |Side { process, run }: &Side| json!({"runtimes": process.runtimes, "seconds": run.seconds, "calls": run.calls});
             let mut json = json!(comparison);
             (json["old"], json["new"]) = (side(old), side(new));
+            json["reason"] = reason.into();
             json["hipleak_version"] = VERSION.into();
             format!("{json:#}\n")
         }
+    }
+}
+
+/// The result in one line.
+pub(crate) fn reason(comparison: &Comparison, new: &Run) -> String {
+    let list = |change: Change| {
+        let rows = comparison
+            .resources
+            .iter()
+            .filter(|row| row.change == change);
+        let names: Vec<_> = rows.map(|row| &*row.name).collect();
+        (!names.is_empty()).then(|| format!("{}: {}", name(change), names.join(", ")))
+    };
+    let found = [Change::NewlyLeaking, Change::StillLeaking, Change::Fixed].map(list);
+    let (found, work) = (
+        Vec::from_iter(found.into_iter().flatten()).join("; "),
+        comparison.work,
+    );
+    match comparison.outcome {
+        Outcome::Clean if found.is_empty() => "clean: neither run shows a leak".to_owned(),
+        Outcome::Clean | Outcome::Leak => found,
+        _ if matches!(new.outcome, Outcome::Inconclusive | Outcome::Failed) => {
+            let why = new.reason.to_string();
+            format!(
+                "not comparable: in the new run, {}",
+                why.trim_start_matches("inconclusive: ")
+            )
+        }
+        _ if !work.is_enough() => format!(
+            "not comparable: the new run did too little, {:.0}% of the old one's work; give it the same load",
+            (100.0 * work.new / work.old).floor()
+        ),
+        _ => format!(
+            "{}; the new run did not judge it, or too briefly to show the old leak",
+            list(Change::NotComparable).unwrap_or_default()
+        ),
+    }
+}
+
+fn name(change: Change) -> &'static str {
+    match change {
+        Change::NewlyLeaking => "newly leaking",
+        Change::StillLeaking => "still leaking",
+        Change::NotComparable => "not comparable",
+        Change::Fixed => "fixed",
+        Change::NoLeak => "no leak",
     }
 }
 
@@ -103,7 +147,7 @@ fn work(Comparison { work, .. }: &Comparison) -> String {
         WorkUnit::Second => ("second", "seconds", 1.0),
     };
     let [old, new] = [work.old, work.new].map(|amount| number(amount * scale));
-    words::sentence(&format!("{old} {units}, then {new}. Growth is per {unit}"))
+    words::sentence(format!("{old} {units}, then {new}. Growth is per {unit}"))
 }
 
 /// The resources that grew in either run, each followed by its call sites.
@@ -131,7 +175,7 @@ fn figures(row: &Row) -> [String; 3] {
         Some(Amount { growth, .. }) => format!("+{}", number(growth)),
     };
     [
-        row.change.name().to_owned(),
+        name(row.change).to_owned(),
         amount(row.old),
         amount(row.new),
     ]

@@ -46,6 +46,7 @@ pub fn of(process: &Process) -> Vec<Line> {
         facts.push(line);
     }
     facts.extend(forecasts(process));
+    facts.extend(words::outlook(process).map(|words| fact("Time left", words.to_owned())));
     facts.extend(words::earlier_deaths(process).map(|words| fact("Workload", words)));
     facts.push(fact("Process", life(process)));
     facts.extend(process.cleared_at.map(|at| {
@@ -140,7 +141,7 @@ fn forecasts(process: &Process) -> impl Iterator<Item = Line> {
     (process.forecasts.iter())
         .filter(|next| process.death.is_none() && Some(next.limit) != process.critical)
         .map(move |next| {
-            let (left, limit) = (text::duration(next.seconds), words::limit(next.limit));
+            let (left, limit) = (words::time_left(next), words::limit(next.limit));
             let headroom = words::headroom(next.limit, next.headroom);
             fact(
                 label,

@@ -52,7 +52,7 @@ fn the_metric_and_the_page_lead_to_reports_behind_the_password() {
     assert!(
         get("/report/61002")
             .body
-            .contains("runs out of VRAM in 32 s")
+            .contains("runs out of VRAM in 29 s to 38 s")
     );
     let stored = get("/report/60110?format=md");
     assert!(stored.body.starts_with("# ") && stored.body.contains("ran out of GPU memory"));

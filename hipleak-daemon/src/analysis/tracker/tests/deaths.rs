@@ -53,7 +53,7 @@ fn a_crash_loop_is_one_finding_that_outlives_a_restart_and_ends_with_a_level_suc
     );
 
     host.start(5, "a.service").acquire(HsaSignal, 80);
-    assert_eq!(host.run(5, 130, |_, _| ()), None);
+    assert_eq!(host.run(5, 160, |_, _| ()), None);
     assert!(host.snapshot.daemon.deaths.is_empty());
 }
 
@@ -92,7 +92,9 @@ fn workers_that_die_side_by_side_are_one_death() {
 #[test]
 fn a_failure_at_a_limit_is_a_death_of_that_limit_even_after_teardown() {
     let mut host = Host::new();
-    host.start(7, "").limit(Limit::Descriptors, None, 1024);
+    host.start(7, "")
+        .limit(Limit::Descriptors, None, 1024)
+        .owner = Some(Owner::Driver);
     host.run(7, 300, |program, _| program.add(Descriptors, 17));
     host.run(7, 10, |program, _| {
         program.amounts.insert(Descriptors, 3);

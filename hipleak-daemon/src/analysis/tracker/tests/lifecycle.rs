@@ -151,7 +151,7 @@ fn a_restart_keeps_the_verdict_the_level_and_the_caller_and_says_what_it_missed(
             process
                 .blind_spots
                 .iter()
-                .any(|spot| spot.contains("restarted"))
+                .any(|spot| spot.to_string().contains("restarted"))
         );
     }
 }

@@ -1,10 +1,13 @@
 //! The lives of processes, on a simulated host.
 
+mod alarms;
 mod deaths;
+mod layers;
 mod lifecycle;
 mod limits;
 mod pauses;
 mod purity;
+mod traffic;
 
 use std::collections::BTreeMap;
 
@@ -22,6 +25,8 @@ pub const GIB: u64 = 1 << 30;
 pub struct Host {
     pub tracker: Tracker,
     pub at: f64,
+    /// The seconds that a step takes.
+    pub interval: f64,
     pub programs: BTreeMap<u32, Program>,
     /// The last reports of the processes that have ended.
     pub ended: Vec<Process>,
@@ -41,6 +46,10 @@ pub struct Program {
     pub amounts: BTreeMap<Quantity, u64>,
     /// Each with its pool and its size.
     pub limits: Vec<(Limit, Option<u64>, u64)>,
+    /// Whose its descriptors are.
+    pub owner: Option<Owner>,
+    /// From sockets, since its usage was last read.
+    pub received: u64,
 }
 
 impl Program {
@@ -73,6 +82,11 @@ impl Program {
         *self.sample.input_bytes.get_or_insert(0) += bytes;
     }
 
+    pub fn map(&mut self, bytes: u64) {
+        self.read(bytes);
+        *self.sample.mapped_bytes.get_or_insert(0) += bytes;
+    }
+
     pub fn limit(&mut self, limit: Limit, pool: Option<u64>, size: u64) -> &mut Self {
         self.limits.push((limit, pool, size));
         self
@@ -90,6 +104,7 @@ impl Host {
         Self {
             tracker: Tracker::new(Sensitivity::Normal),
             at: START,
+            interval: INTERVAL,
             programs: BTreeMap::new(),
             ended: Vec::new(),
             snapshot: Snapshot::default(),
@@ -138,6 +153,8 @@ impl Host {
             unit: unit.into(),
             amounts: [(Quantity::Memory, 100 * MIB)].into(),
             limits: vec![(Limit::HostMemory, Some(0), 1024 * GIB)],
+            owner: None,
+            received: 0,
         };
         self.programs.insert(pid, program);
         self.program(pid)
@@ -210,7 +227,7 @@ impl Host {
     }
 
     pub fn step(&mut self) {
-        self.at += INTERVAL;
+        self.at += self.interval;
         let mut sample = Sample {
             at: self.at,
             ..std::mem::take(&mut self.next)
@@ -234,8 +251,13 @@ impl Host {
                         },
                     ));
                 }
-                Command::ReadUsage(id) if !self.hangs => {
-                    self.observe(Observation::Usage(id, self.usage(id.pid)));
+                Command::ReadUsage(id, counts_received) if !self.hangs => {
+                    let received = std::mem::take(&mut self.program(id.pid).received);
+                    let usage = Usage {
+                        received_bytes: received * u64::from(counts_received),
+                        ..self.usage(id.pid)
+                    };
+                    self.observe(Observation::Usage(id, usage));
                 }
                 _ => {}
             }
@@ -270,6 +292,11 @@ impl Host {
         Usage {
             at: self.at,
             amounts,
+            owners: program
+                .owner
+                .map(|owner| (Quantity::Descriptors, owner))
+                .into_iter()
+                .collect(),
             headroom: program.limits.iter().map(room).collect(),
             ..Usage::default()
         }

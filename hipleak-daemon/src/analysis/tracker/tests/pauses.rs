@@ -22,7 +22,9 @@ fn a_pool_whose_every_release_falls_in_a_pause_is_no_leak() {
     }
     let process = host.process(7);
     assert_eq!(host.level(7).1, Accuracy::Estimated);
-    assert!(process.resources[0].throttled && process.blind_spots[0].contains("is paused"));
+    assert!(
+        process.resources[0].throttled && process.blind_spots[0].to_string().contains("is paused")
+    );
 }
 
 #[test]

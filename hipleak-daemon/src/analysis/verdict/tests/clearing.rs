@@ -1,8 +1,8 @@
 //! When a leak is over, and when it is only resting.
 
 use super::{Life, assert_near};
-use crate::analysis::verdict::{DAY, HOUR, MINUTE, Unit};
-use crate::model::State;
+use crate::analysis::thresholds::{DAY, HOUR, MINUTE};
+use crate::model::{Cleared, State, Unit, Verdict};
 
 fn leaker() -> Life {
     let mut life = Life::new(Unit::Objects, 30.0);
@@ -18,7 +18,10 @@ fn giving_half_back_clears_it() {
         State::Leaking
     );
     assert_eq!(life.jump(-15_000.0).rest(MINUTE).state(), State::Stable);
-    assert!(life.detector.verdict().reason.contains("given back"));
+    assert_eq!(
+        life.detector.verdict(),
+        Verdict::Cleared(Cleared::GivenBack)
+    );
     assert_eq!(life.rest(3.0 * HOUR).calls(), 1);
 }
 
@@ -27,7 +30,10 @@ fn a_full_ring_clears_as_soon_as_it_turns_over() {
     let mut life = leaker();
     life.churn = 25.0;
     assert_eq!(life.rest(3.0 * MINUTE).state(), State::Stable);
-    assert!(life.detector.verdict().reason.contains("released as fast"));
+    assert_eq!(
+        life.detector.verdict(),
+        Verdict::Cleared(Cleared::TurnedOver)
+    );
     assert_eq!(life.rest(DAY).calls(), 1);
 }
 
@@ -46,7 +52,9 @@ fn the_usual_churn_or_a_finished_job_does_not_clear_a_leak_that_pauses() {
 fn a_floor_that_stays_flat_clears_after_an_hour_of_work() {
     let mut life = leaker();
     assert_eq!(life.rest(58.0 * MINUTE).state(), State::Leaking);
-    assert!(life.detector.verdict().reason.contains("has paused for 5"));
+    assert!(
+        matches!(life.detector.verdict(), Verdict::Resting(_, seconds) if seconds > 50.0 * MINUTE)
+    );
     assert_eq!(life.rest(8.0 * MINUTE).state(), State::Stable);
     assert_eq!(life.rest(DAY).calls(), 1);
 }

@@ -4,8 +4,10 @@ use serde_json::Value;
 
 use super::synthetic::{Dice, GIB};
 use super::{Life, assert_near};
-use crate::analysis::verdict::{DAY, Detector, HOUR, MINUTE, Sample, Sensitivity, Unit};
-use crate::model::State;
+use crate::analysis::growth::Reading;
+use crate::analysis::thresholds::{DAY, HOUR, MINUTE};
+use crate::analysis::verdict::{Context, Detector};
+use crate::model::{Sensitivity, State, Unit};
 
 #[test]
 fn a_steady_leak_is_growing_within_forty_seconds_and_says_why() {
@@ -14,19 +16,23 @@ fn a_steady_leak_is_growing_within_forty_seconds_and_says_why() {
         life.jump(-5000.0).rest(HOUR).grow(rate, MINUTE);
         let delay = life.became(State::Growing)[0] - HOUR;
         assert!((30.0..=40.0).contains(&delay), "{delay}");
-        assert_near(life.detector.verdict().growth_per_second, rate, 0.01);
+        assert_near(life.rate(), rate, 0.01);
     }
     let mut life = Life::new(Unit::Objects, 5.0);
     assert_eq!(
-        life.rest(MINUTE).detector.verdict().reason,
+        life.rest(MINUTE).detector.verdict().to_string(),
         "The floor is not rising."
     );
-    let reason = life.grow(4300.0, MINUTE).detector.verdict().reason;
+    let reason = life.grow(4300.0, MINUTE).detector.verdict().to_string();
     assert!(
         reason.starts_with("The floor has risen at 4,300/s for 5"),
         "{reason}"
     );
-    let reason = life.grow(4300.0, 9.0 * MINUTE).detector.verdict().reason;
+    let reason = life
+        .grow(4300.0, 9.0 * MINUTE)
+        .detector
+        .verdict()
+        .to_string();
     assert!(
         reason.ends_with("objects in 10 min and keeps rising at 4,300/s."),
         "{reason}"
@@ -57,12 +63,16 @@ fn a_flood_is_called_within_three_minutes_at_any_age_from_30_s_samples() {
 }
 
 #[test]
-fn a_jump_is_not_even_growth() {
+fn three_jumps_are_not_even_growth_and_four_are_no_leak() {
     let mut life = Life::new(Unit::Objects, 5.0);
-    for _ in 0..4 {
+    for _ in 0..3 {
         life.rest(10.0 * MINUTE).jump(24_600.0);
     }
-    assert_eq!(life.rest(HOUR).changes, []);
+    assert_eq!(life.clone().rest(HOUR).changes, []);
+    assert_eq!(
+        life.rest(10.0 * MINUTE).jump(24_600.0).rest(HOUR).calls(),
+        0
+    );
 }
 
 #[test]
@@ -130,7 +140,7 @@ fn gaps_suspends_and_clock_steps_do_not_move_a_call() {
         let mut life = start.clone();
         life.at += step;
         assert_near(wait(life.jump(leaked_meanwhile)), undisturbed, 0.1);
-        assert_near(life.detector.verdict().growth_per_second, 10.0, 0.02);
+        assert_near(life.rate(), 10.0, 0.02);
         assert!(life.detector.history().is_sorted_by(|a, b| a.0 <= b.0));
     }
 }
@@ -156,7 +166,7 @@ fn a_corrected_level_is_no_step_and_no_cure() {
             life.jump(delta).grow(3000.0, MINUTE).state(),
             State::Leaking
         );
-        assert_near(life.detector.verdict().growth_per_second, 3000.0, 0.01);
+        assert_near(life.rate(), 3000.0, 0.01);
     }
     assert_eq!(life.calls(), 1);
 }
@@ -171,12 +181,13 @@ fn samples_that_are_not_numbers_change_nothing() {
         (400.0, f64::NEG_INFINITY),
     ] {
         let cpu_seconds = Some(f64::NAN);
-        let sample = Sample {
+        let sample = Reading {
             at,
             value,
             cpu_seconds,
         };
-        life.detector.observe(sample, Sensitivity::Normal);
+        life.detector
+            .observe(sample, Context::default(), Sensitivity::Normal);
     }
     assert_eq!(life.detector.verdict(), before);
 }
@@ -189,7 +200,7 @@ fn stored(detector: &Detector) -> Value {
 fn a_series_stays_small() {
     let points = |life: &Life| {
         let trend = &stored(&life.detector)["trend"];
-        [&trend["floor"], &trend["history"]["points"]].map(|list| list.as_array().unwrap().len())
+        [&trend["buckets"], &trend["history"]["points"]].map(|list| list.as_array().unwrap().len())
     };
     let mut life = Life::new(Unit::Objects, MINUTE);
     assert_eq!(points(life.jump(64.0).rest(DAY)), [1, 2]);
@@ -241,7 +252,7 @@ fn a_damaged_detector_still_answers() {
         damage(&mut value, &mut Dice::new(seed));
         damaged.detector = serde_json::from_value(value).unwrap();
         damaged.grow(3000.0, 10.0 * MINUTE);
-        assert!(damaged.detector.verdict().reason.ends_with('.'));
+        assert!(damaged.detector.verdict().to_string().ends_with('.'));
         assert!(damaged.detector.history().len() <= 120);
     }
 }

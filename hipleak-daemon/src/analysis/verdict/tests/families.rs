@@ -1,11 +1,13 @@
 //! Scores the detector on seeded families of histories.
 //!
-//! `HISTORIES` and `SEED` in the environment give the larger runs of `docs/verdict.md`.
+//! `HISTORIES` and `SEED` in the environment give the larger runs of `docs/growth.md`.
 
-use super::synthetic::{Case, Dice};
+use super::synthetic::{Case, Dice, setting};
 use super::{healthy, leaking};
-use crate::analysis::verdict::{Detector, MINUTE, Sample, Sensitivity};
-use crate::model::State;
+use crate::analysis::growth::Reading;
+use crate::analysis::thresholds::MINUTE;
+use crate::analysis::verdict::{Context, Detector};
+use crate::model::{Sensitivity, State};
 
 /// A name, and a maker of histories.
 pub type Family = (&'static str, fn(&mut Dice) -> Case);
@@ -14,12 +16,12 @@ fn first_call(case: &mut Case, dice: &mut Dice) -> Option<f64> {
     let mut detector = Detector::new(case.unit);
     let mut at = 0.0;
     while at <= case.end {
-        let sample = Sample {
+        let sample = Reading {
             at,
             value: (case.curve)(at).floor(),
             cpu_seconds: case.cpu.as_mut().map(|cpu| cpu(at)),
         };
-        detector.observe(sample, Sensitivity::Normal);
+        detector.observe(sample, Context::default(), Sensitivity::Normal);
         if detector.state() == State::Leaking {
             return Some(at);
         }
@@ -29,10 +31,6 @@ fn first_call(case: &mut Case, dice: &mut Dice) -> Option<f64> {
         }
     }
     None
-}
-
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().expect("a whole number"))
 }
 
 /// Prints a row per family, and returns each one's share of right verdicts.

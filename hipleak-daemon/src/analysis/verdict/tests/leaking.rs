@@ -4,7 +4,8 @@ use std::f64::consts::TAU;
 
 use super::families::Family;
 use super::synthetic::{Case, Dice, GIB, fill};
-use crate::analysis::verdict::{DAY, HOUR, MINUTE, Unit};
+use crate::analysis::thresholds::{DAY, HOUR, MINUTE};
+use crate::model::Unit;
 
 pub const FAMILIES: &[Family] = &[
     ("flood", flood),

@@ -3,14 +3,13 @@
 mod clearing;
 mod detector;
 mod families;
-mod gate;
 mod healthy;
 mod leaking;
-mod synthetic;
-mod trend;
 
-use super::{Context, Detector, Sample, Sensitivity, Unit};
-use crate::model::State;
+use super::{Context, Detector};
+use crate::analysis::growth::Reading;
+use crate::analysis::growth::tests::{assert_near, synthetic};
+use crate::model::{Sensitivity, State, Unit};
 
 /// A process whose life a test writes one phase at a time.
 #[derive(Clone)]
@@ -52,7 +51,7 @@ impl Life {
         let end = self.at + seconds;
         while self.at < end {
             let before = self.detector.state();
-            let sample = Sample {
+            let sample = Reading {
                 at: self.at,
                 value: self.value.floor(),
                 cpu_seconds: Some(self.cpu_seconds),
@@ -61,8 +60,7 @@ impl Life {
                 released: Some(self.released),
                 pool: self.pool,
             };
-            self.detector
-                .observe_with(sample, context, self.sensitivity);
+            self.detector.observe(sample, context, self.sensitivity);
             if self.detector.state() != before {
                 self.changes.push((self.detector.state(), self.at));
             }
@@ -88,6 +86,10 @@ impl Life {
         self.detector.state()
     }
 
+    fn rate(&self) -> f64 {
+        self.detector.growth().map_or(0.0, |it| it.per_second)
+    }
+
     /// The times at which it entered a state.
     fn became(&self, state: State) -> Vec<f64> {
         let entries = self.changes.iter().filter(|change| change.0 == state);
@@ -97,12 +99,4 @@ impl Life {
     fn calls(&self) -> usize {
         self.became(State::Leaking).len()
     }
-}
-
-#[track_caller]
-fn assert_near(actual: f64, expected: f64, share: f64) {
-    assert!(
-        (actual - expected).abs() <= share * expected.abs(),
-        "{actual} is not within {share} of {expected}"
-    );
 }

@@ -80,7 +80,11 @@ fn input_counts_once_however_it_came() {
         let (read, from_storage) = (read << 10, from_storage << 10);
         let io = format!("rchar: {read}\nwchar: 7\nread_bytes: {from_storage}\n");
         tree.write_own("io", io);
-        assert_eq!(tree.process().input_bytes().unwrap(), 100 << 10, "{how}");
+        assert_eq!(
+            tree.process().input_bytes().unwrap(),
+            (100 << 10, mapped << 10),
+            "{how}"
+        );
     }
 }
 

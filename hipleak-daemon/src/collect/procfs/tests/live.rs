@@ -30,7 +30,7 @@ fn a_child_reads_as_it_is_and_then_as_gone() {
     let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     assert_eq!(process.descriptor_limit().ok(), limit.current);
     assert!(process.memory().unwrap() < host.available_memory().unwrap());
-    assert!(process.mapping_count().unwrap() < host.max_map_count().unwrap());
+    assert!(process.mapping_count().unwrap().0 < host.max_map_count().unwrap());
 
     cat.signal(libc::SIGKILL);
     let zombie = wait_for("the zombie", || host.process(cat.pid()).err());
@@ -39,7 +39,7 @@ fn a_child_reads_as_it_is_and_then_as_gone() {
     for result in [
         process.memory(),
         process.descriptors(),
-        process.mapping_count(),
+        process.mapping_count().map(|(count, _)| count),
     ] {
         assert_eq!(result.unwrap_err().kind(), ErrorKind::NotFound);
     }

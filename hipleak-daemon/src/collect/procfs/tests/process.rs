@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use super::{MIB, PID, STATUS, Tree, stat};
 use crate::collect::procfs::Mapping;
 use crate::collect::procfs::process::Stat;
+use crate::model::Owner;
 
 const EXITING: u32 = 0x40_0104;
 
@@ -75,7 +76,27 @@ fn only_executable_files_are_listed_but_all_mappings_count() {
     };
     assert_eq!(mappings[1..], [library]);
     assert_eq!(mappings[0].device, libc::makedev(259, 2));
-    assert_eq!(tree.process().mapping_count().unwrap(), 6);
+    assert_eq!(tree.process().mapping_count().unwrap(), (6, None));
+}
+
+#[test]
+fn descriptors_belong_to_whoever_has_most_of_the_later_ones() {
+    for (target, owner) in [
+        ("/var/log/requests.log", Some(Owner::Program)),
+        ("socket:[81234]", Some(Owner::Program)),
+        ("/dev/nvidia0", Some(Owner::Driver)),
+        ("/dmabuf:", Some(Owner::Driver)),
+        ("anon_inode:[eventfd]", None),
+    ] {
+        let tree = Tree::new();
+        for number in 0..100 {
+            tree.link(
+                format!("proc/{PID}/fd/{number}"),
+                if number < 40 { "/dev/kfd" } else { target },
+            );
+        }
+        assert_eq!(tree.process().descriptor_owner(100), owner, "{target}");
+    }
 }
 
 #[test]
@@ -110,7 +131,10 @@ fn endless_files_are_refused() {
         tree.link(format!("proc/{PID}/{name}"), "/dev/zero");
     }
     let process = tree.process();
-    for result in [process.memory(), process.mapping_count()] {
+    for result in [
+        process.memory(),
+        process.mapping_count().map(|(count, _)| count),
+    ] {
         assert_eq!(result.unwrap_err().kind(), ErrorKind::FileTooLarge);
     }
 }

@@ -2,7 +2,8 @@
 
 use std::f64::consts::TAU;
 
-use crate::analysis::verdict::{HOUR, MINUTE, Unit};
+use crate::analysis::thresholds::{HOUR, MINUTE};
+use crate::model::Unit;
 
 pub const GIB: f64 = 1024.0 * 1024.0 * 1024.0;
 
@@ -111,6 +112,11 @@ impl Dice {
             level
         }
     }
+}
+
+/// A number from the environment, for runs that are larger than the tests'.
+pub fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().expect("a whole number"))
 }
 
 /// From 0 towards 1, ever more slowly.

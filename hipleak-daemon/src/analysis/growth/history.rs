@@ -53,11 +53,38 @@ impl<const MOST: usize> History<MOST> {
             }
             self.spacing *= 2.0;
         }
+        // Only damaged times leave it full.
+        self.points.truncate(MOST * 7 / 8);
         self.points.insert(0, first);
     }
 
     pub fn points(&self) -> &[Point] {
         &self.points
+    }
+
+    /// The points, with each run of equal values filled in again.
+    pub fn filled(&self) -> Vec<Point> {
+        let gaps = self.points.windows(2).map(|pair| pair[1].0 - pair[0].0);
+        let step = gaps
+            .clone()
+            .filter(|&gap| gap > 0.0)
+            .fold(f64::MAX, f64::min);
+        let life: f64 = gaps.sum();
+        let step = step.clamp(life / MOST as f64, life / MOST.isqrt() as f64);
+        let mut filled = Vec::<Point>::new();
+        for &(at, value) in &self.points {
+            if let Some(&(since, _)) = filled
+                .last()
+                .filter(|last| last.1.total_cmp(&value).is_eq())
+            {
+                let between = (1..MOST)
+                    .map(|index| since + step * index as f64)
+                    .take_while(|&it| it + step / 2.0 < at);
+                filled.extend(between.map(|it| (it, value)));
+            }
+            filled.push((at, value));
+        }
+        filled
     }
 
     /// Moves every point up by `delta`.

@@ -1,5 +1,7 @@
 //! Whole runs of one process, and comparisons of them.
 
+mod series;
+
 use super::compare::{Change, Side, WorkUnit, compare};
 use super::{Gate, Options, RunResult};
 use crate::analysis::tracker::{Meter, Round};
@@ -130,7 +132,7 @@ fn assert_says(result: &RunResult, outcome: Outcome, words: &str) {
 #[test]
 fn a_result_says_what_was_tested() {
     let tested = "Tested: HSA 7.2.53211, HIP 7.2.53211 for 20 s; 4,181 calls counted. \
-                  Smallest leak that would show: 24 objects/min.";
+                  Smallest leak that would show: 20 objects/min.";
     assert_says(&FIXED.run(20), Outcome::Clean, tested);
     assert_says(&LEAKY.run(20), Outcome::Leak, "HIP 5.2.21153 for 20 s");
     assert_eq!(
@@ -224,10 +226,17 @@ fn junit_has_a_case_for_each_check_and_keeps_names_as_text() {
     assert!(run::junit(&IDLE.run(20)).contains(r#"failures="0" errors="1""#));
 }
 
+fn side(process: &Process) -> Side<'_> {
+    Side {
+        process,
+        run: *process.run.clone().unwrap(),
+    }
+}
+
 /// The outcome, the unit of work, and the changes of the first resource and its sites.
 fn changes(old: &Program, new: &Program) -> (Outcome, WorkUnit, Vec<Change>) {
     let [old, new] = [old, new].map(|program| program.run(20).processes.remove(0));
-    let found = compare(&Side::of(&old), &Side::of(&new));
+    let found = compare(&side(&old), &side(&new));
     let signals = found
         .resources
         .iter()
@@ -298,15 +307,15 @@ fn growth_is_per_unit_of_work_in_every_form() {
         ..LEAKY
     };
     let [old, new] = [LEAKY.run(20), faster.run(40)].map(|mut run| run.processes.remove(0));
-    let (old, new) = (Side::of(&old), Side::of(&new));
+    let (old, new) = (side(&old), side(&new));
     let render = |format| comparison::render(&compare(&old, &new), [&old, &new], format);
-    let site = "still leaking  +1,000  +500    serve → hipMemcpy → hsa_signal_create";
+    let site = "still leaking  +1,001  +500    serve → hipMemcpy → hsa_signal_create";
     assert!(
         render(Format::Table).contains(site),
         "{}",
         render(Format::Table)
     );
-    assert!(render(Format::Markdown).contains("| still leaking | +1,000 | +500 | `hsa_signal`"));
+    assert!(render(Format::Markdown).contains("| still leaking | +1,001 | +500 | `hsa_signal`"));
     let json: serde_json::Value = serde_json::from_str(&render(Format::Json)).unwrap();
     assert_eq!(json["resources"][0]["sites"][0]["change"], "still_leaking");
 

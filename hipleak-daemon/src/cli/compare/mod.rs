@@ -1,5 +1,7 @@
 //! `hipleak compare`: sets the reports of two runs side by side.
 
+mod reconstruct;
+
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
@@ -52,7 +54,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         read(file).with_context(|| format!("cannot compare {name}"))
     };
     let (old, new) = (open(&args.old)?, open(&args.new)?);
-    let (old, new) = (Side::of(&old), Side::of(&new));
+    let [old, new] = [&old, &new].map(|process| Side {
+        process,
+        run: (process.run.as_deref().cloned()).unwrap_or_else(|| reconstruct::reconstruct(process)),
+    });
     let comparison = compare(&old, &new);
     let text = comparison::render(&comparison, [&old, &new], args.format);
     match io::stdout().write_all(text.as_bytes()) {
