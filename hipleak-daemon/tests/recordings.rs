@@ -204,13 +204,14 @@ fn services_that_really_died_are_paged_with_a_quarter_left_and_healthy_ones_are_
         for case in cases {
             let (service, pid) = (case["service"].as_str().unwrap(), case["pid"].to_string());
             let [since, ended] = ["since", "ended"].map(|key| case[key].as_f64().unwrap());
-            let mut processes = outcome["processes"].as_array().unwrap().iter();
-            let process = processes
-                .find(|process| process["labels"]["pid"] == pid)
-                .unwrap();
-            let share = process["first_critical_at"]
-                .as_f64()
-                .map(|at| (at - since) / (ended - since));
+            let processes = outcome["processes"].as_array().unwrap().iter();
+            let own = processes.filter(|it| {
+                it["labels"]["pid"] == pid || it["labels"]["unit"] == format!("{service}.service")
+            });
+            let paged = own
+                .filter_map(|it| it["first_critical_at"].as_f64())
+                .reduce(f64::min);
+            let share = paged.map(|at| (at - since) / (ended - since));
             println!("{recording}, {service}: paged at {share:.2?} of its life");
             if case["died"] == false {
                 // Only the first cycle of a healthy service, before `since`, may be paged.

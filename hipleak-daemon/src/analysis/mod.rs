@@ -3,7 +3,6 @@
 //! `growth` estimates how a series rises, and `thresholds` says what each decision asks of that.
 //! The findings are typed values, which `output` puts into words.
 
-pub(crate) mod alerts;
 pub(crate) mod caller;
 pub(crate) mod diagnosis;
 pub(crate) mod gate;

@@ -186,7 +186,7 @@ const LEAK: Threshold = Threshold {
     ..GROWING
 };
 /// A small cache fills unevenly too, so only a gain that dwarfs one has its bursts allowed for.
-pub const LEAK_IN_BURSTS: Threshold = Threshold {
+const LEAK_IN_BURSTS: Threshold = Threshold {
     objects: MANY_OBJECTS / NEGLIGIBLE,
     bytes: MANY_BYTES / NEGLIGIBLE,
     allows_bursts: true,

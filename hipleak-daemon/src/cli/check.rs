@@ -173,6 +173,18 @@ mod tests {
     }
 
     #[test]
+    fn a_limit_that_is_days_away_is_a_finding_though_no_object_leaks() {
+        let mut host = fixtures::urgent_host();
+        host.processes.retain(|process| process.warning.is_some());
+        host.processes[0].state = crate::model::State::Stable;
+        let line = "warning: python3 (prod/chat-7d9f8-x2x4k), pid 48211, runs out of cgroup memory in 2.2 h to 2.9 h (1.0 GiB to go)";
+        assert_eq!(
+            check(&host, None),
+            (Outcome::Leaking, vec![line.to_owned()])
+        );
+    }
+
+    #[test]
     fn fine_is_said_only_of_what_is_seen() {
         let mut host = fixtures::urgent_host();
         assert_eq!(check(&host, Some("train")).0, Outcome::Unknown);

@@ -1,11 +1,12 @@
 //! Why the analysis decided as it did. `output::findings` has the words for each value.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::observation::{PauseCause, Quantity};
-use super::{Daemon, ExitStatus, Unit};
+use super::{Daemon, Diagnosis, ExitStatus, Layer, Unit};
 use crate::catalog::{Resource, Runtime};
 
 /// A finding. JSON has it in words, so one that was read from a report is only text.
@@ -130,13 +131,31 @@ pub enum Attribution {
         /// Whether every count is level.
         counts_are_level: bool,
         /// The kinds of object that could hold them and are not counted.
-        left_out: Vec<&'static str>,
+        left_out: BTreeSet<&'static str>,
     },
     /// Only ordinary memory grows by much.
     Heap {
         /// Whether every count is level.
         counts_are_level: bool,
     },
+}
+
+impl From<Attribution> for Diagnosis {
+    fn from(found: Attribution) -> Self {
+        let layer = match found {
+            Attribution::Handles(..) | Attribution::HsaCalls(_) | Attribution::OpenFiles => {
+                Layer::Application
+            }
+            Attribution::Beneath(..) | Attribution::RuntimeMemory(_) => Layer::Runtime,
+            Attribution::UncountedCall(..) => Layer::Uncounted,
+            Attribution::Driver { .. } => Layer::BelowRuntime,
+            Attribution::Heap { .. } => Layer::Heap,
+        };
+        Self {
+            layer,
+            reason: Finding::Typed(found),
+        }
+    }
 }
 
 /// One series of a process.
@@ -146,6 +165,15 @@ pub enum Subject {
     Amount(Quantity),
     /// Its objects of one kind, or their bytes.
     Count(Resource, Unit),
+}
+
+impl Subject {
+    pub(crate) fn unit(self) -> Unit {
+        match self {
+            Self::Amount(quantity) => quantity.unit(),
+            Self::Count(_, unit) => unit,
+        }
+    }
 }
 
 /// How a process ended, and what had grown.

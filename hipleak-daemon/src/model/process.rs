@@ -102,6 +102,21 @@ impl Process {
             || self.death.is_some()
             || self.ended.is_some_and(|ending| ending.oom_killed)
     }
+
+    /// The limit that it died of, or is about to reach.
+    pub(crate) fn pressing_limit(&self) -> Option<Limit> {
+        self.death
+            .as_ref()
+            .map_or(self.critical, |death| death.limit)
+    }
+
+    pub(crate) fn resource(&self, resource: Resource) -> Option<&ResourceUse> {
+        self.resources.iter().find(|used| used.resource == resource)
+    }
+
+    pub(crate) fn maps(&self, runtime: Runtime) -> bool {
+        self.runtimes.iter().any(|info| info.runtime == runtime)
+    }
 }
 
 /// How a process exited.

@@ -5,12 +5,13 @@ use serde::{Deserialize, Serialize};
 use crate::text;
 
 /// What a series counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Unit {
     /// Outstanding objects
     Objects,
     /// Their size
+    #[default]
     Bytes,
 }
 

@@ -142,7 +142,7 @@ impl Display for Attribution {
                 write!(
                     f,
                     " Objects that hipleak does not count could explain that: {}.",
-                    left_out.join(", ")
+                    left_out.iter().copied().collect::<Vec<_>>().join(", ")
                 )
             }
             Self::Heap { counts_are_level } => f.write_str(if *counts_are_level {
@@ -172,7 +172,8 @@ impl Display for Cause {
             };
             format!("{name} rose by {amount} in {}", duration(gain.seconds))
         };
-        match Vec::from_iter(self.gains.iter().map(rose)).join(", and ") {
+        let gains: Vec<_> = self.gains.iter().map(rose).collect();
+        match gains.join(", and ") {
             gains if gains.is_empty() => write!(f, "It {how}."),
             gains => write!(f, "It {how} after {gains}."),
         }
@@ -206,7 +207,8 @@ impl Display for Unseen {
                 ongoing,
             } => {
                 let is = if *ongoing { "is" } else { "was" };
-                let families = Vec::from_iter(families.iter().map(|it| it.name())).join(", ");
+                let families: Vec<_> = families.iter().map(|it| it.name()).collect();
+                let families = families.join(", ");
                 match cause {
                     PauseCause::Budget => write!(
                         f,

@@ -198,6 +198,7 @@ pub fn leaker() -> Process {
         latest_seconds: Some(10_500.0),
         headroom: 1 << 30,
     });
+    (leaker.warning, leaker.outlook) = (Some(Limit::CgroupMemory), Some(Outlook::LimitInSight));
     leaker.diagnosis = Some(Diagnosis {
         layer: Layer::Application,
         reason: Finding::Text("hip_event grows along with hsa_signal.".into()),
@@ -228,6 +229,7 @@ pub fn healthy() -> Process {
     ];
     healthy.resources[0].sites = vec![site(1.0, 8990.0, &pool)];
     healthy.overhead_seconds = 0.042;
+    healthy.outlook = Some(Outlook::NoLimitInSight);
     healthy.workload.unit = "llama-server.service".into();
     healthy
 }
@@ -419,7 +421,9 @@ pub fn hostile_host() -> Snapshot {
             serde_json::Value::Object(fields) => fields
                 .iter_mut()
                 .filter(|(key, _)| !NAMES.contains(&key.as_str()))
-                .filter(|(key, _)| !["status", "leaking", "critical"].contains(&key.as_str()))
+                .filter(|(key, _)| {
+                    !["status", "leaking", "critical", "warning", "outlook"].contains(&key.as_str())
+                })
                 .for_each(|(_, field)| poison(field)),
             _ => {}
         }

@@ -2,7 +2,6 @@ use std::fs;
 use std::path::Path;
 
 use super::*;
-use crate::analysis::alerts::Alerts;
 use crate::analysis::tracker::tests::{Host, MIB, site};
 use crate::catalog::Resource::HipEvent;
 use crate::model::observation::{Observation, Quantity};
@@ -19,7 +18,7 @@ pub fn record_a_leak(path: &Path, limit: u64) -> [f64; 2] {
         .id;
     host.start(8, "b.service").acquire(HipEvent, 40);
     // The recorder looks at the tracker as it was before each observation.
-    let (mut twin, mut alerts) = (Tracker::new(Sensitivity::Normal), Alerts::default());
+    let (mut twin, mut called, mut paged) = (Tracker::new(Sensitivity::Normal), None, None);
     for _ in 0..120 {
         host.program(7).acquire(HipEvent, 7000);
         host.program(7).add(Quantity::Memory, 5 * MIB);
@@ -31,9 +30,10 @@ pub fn record_a_leak(path: &Path, limit: u64) -> [f64; 2] {
         }
         recorder.flush();
         recorder.wait();
-        alerts.evaluate(host.at, host.tracked(7));
+        called = called.or(host.tracked(7).is_leaking().then_some(host.at));
+        paged = paged.or(host.tracked(7).critical.map(|_| host.at));
     }
-    [alerts.first_warning_at, alerts.first_critical_at].map(|at| at.unwrap() as f64)
+    [called, paged].map(Option::unwrap)
 }
 
 /// The worst process at the end, or why the recording cannot be read.

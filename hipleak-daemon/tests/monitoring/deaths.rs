@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -182,12 +183,7 @@ fn deaths_in_minutes_are_paged_ahead_and_loads_and_a_bystander_raise_nothing() {
         doomed.iter().all(|one| one.died.is_some()).then_some(())
     });
 
-    let replay = command::output(
-        Command::new(HIPLEAK)
-            .args(["backtest", "--json"])
-            .arg(&recording),
-    );
-    let replay: Value = serde_json::from_str(&replay.unwrap()).unwrap();
+    let replay = backtest(&recording);
     for one in &doomed {
         one.assert_announced(&daemon, &mut on_call, &replay);
     }
@@ -201,11 +197,15 @@ fn deaths_in_minutes_are_paged_ahead_and_loads_and_a_bystander_raise_nothing() {
     assert!(models.iter_mut().all(Process::is_running));
     for quiet in models.iter().chain([&bystander]) {
         let pid = quiet.pid().to_string();
-        assert!(
-            alerts.iter().all(|alert| alert["labels"]["pid"] != pid),
-            "{alerts:#?}"
-        );
+        let is_own = |alert: &Value| alert["labels"]["pid"] == pid;
+        assert!(!alerts.iter().any(is_own), "{alerts:#?}");
     }
+}
+
+fn backtest(recording: &Path) -> Value {
+    let mut hipleak = Command::new(HIPLEAK);
+    let output = command::output(hipleak.args(["backtest", "--json"]).arg(recording));
+    serde_json::from_str(&output.unwrap()).unwrap()
 }
 
 fn find(alerts: &[Value], name: &str, label: &str, value: &str) -> Option<Value> {

@@ -12,6 +12,7 @@ use crate::text;
 pub struct Journal {
     states: HashMap<(u32, Resource), State>,
     critical: HashSet<u32>,
+    warned: HashSet<u32>,
 }
 
 impl Journal {
@@ -35,6 +36,15 @@ impl Journal {
                     log::info!("{}, pid {pid}, is no longer about to reach a limit", name());
                 }
                 _ => {}
+            }
+            match process.warning {
+                Some(limit) if self.warned.insert(pid) => log::warn!(
+                    "{}, pid {pid}, will reach its {} limit within two days; `hipleak report {pid}` says when",
+                    name(),
+                    limit.name()
+                ),
+                None => _ = self.warned.remove(&pid),
+                Some(_) => {}
             }
         }
         for (process, used) in processes
@@ -79,6 +89,7 @@ impl Journal {
 
     pub fn forget(&mut self, pid: u32) {
         self.critical.remove(&pid);
+        self.warned.remove(&pid);
         self.states.retain(|&(of, _), _| of != pid);
     }
 }

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::analysis::tracker::Meter;
-use crate::model::{Footprint, Gauge, RuntimeInfo};
+use crate::model::{Footprint, Gauge, Layer, RuntimeInfo};
 
 /// Memory that has risen by 200 MB.
 fn growing() -> Gauge {

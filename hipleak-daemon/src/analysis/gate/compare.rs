@@ -90,13 +90,10 @@ impl Side<'_> {
 
     /// Whether a leak of this would have had a check.
     fn covers(&self, name: &str) -> bool {
-        let is_counted = |resource: Resource| {
-            let Process { runtimes, .. } = self.process;
-            runtimes
-                .iter()
-                .any(|info| info.runtime == resource.runtime())
-                && (self.process.counted.is_empty()
-                    || self.process.counted.contains(&resource.runtime()))
+        let Process { counted, .. } = self.process;
+        let is_counted = |it: Resource| {
+            self.process.maps(it.runtime())
+                && (counted.is_empty() || counted.contains(&it.runtime()))
         };
         self.check(name).is_some() || resource(name).is_some_and(is_counted)
     }

@@ -132,47 +132,8 @@ impl Gate {
             .filter_map(|p| run(p).smallest_leak_per_second);
         tested.smallest_leak_per_second = smallest.reduce(f64::max);
 
-        let doubt = self
-            .blindness
-            .clone()
-            .or_else(|| doubt(&processes, &tested));
-        let leaks = |process: &Process| worst(process).is_some_and(|it| it.state == State::Leaking);
-        let (outcome, reason) = match (
-            &processes[..processes.partition_point(leaks)],
-            failure,
-            doubt,
-        ) {
-            (leakers @ [first, ..], failure, _) => {
-                let in_counts = leakers.iter().any(|it| it.state == State::Leaking);
-                let check = worst(first)
-                    .filter(|_| !in_counts)
-                    .map(|it| it.name.clone());
-                (
-                    Outcome::Leak,
-                    RunVerdict::Leak {
-                        processes: leakers.len(),
-                        check,
-                        failure,
-                    },
-                )
-            }
-            (_, Some(failure), _) => (Outcome::Failed, RunVerdict::Failed(failure)),
-            (.., Some(doubt)) => (Outcome::Inconclusive, RunVerdict::Inconclusive(doubt)),
-            _ => {
-                let seconds = processes
-                    .iter()
-                    .map(|it| run(it).seconds)
-                    .fold(0.0, f64::max);
-                (
-                    Outcome::Clean,
-                    RunVerdict::Clean {
-                        processes: processes.len(),
-                        seconds,
-                        brief,
-                    },
-                )
-            }
-        };
+        let doubt = (self.blindness.clone()).or_else(|| doubt(&processes, &tested));
+        let (outcome, reason) = verdict(&processes, brief, failure, doubt);
         let reason = Finding::Typed(reason);
         for run in processes.iter_mut().flat_map(|process| &mut process.run) {
             (run.outcome, run.reason) = (outcome, reason.clone());
@@ -183,6 +144,36 @@ impl Gate {
             tested,
             processes,
         }
+    }
+}
+
+/// `processes` come worst first, and `brief` more ended too soon to be judged.
+fn verdict(
+    all: &[Process],
+    brief: usize,
+    failure: Option<String>,
+    doubt: Option<Doubt>,
+) -> (Outcome, RunVerdict) {
+    let leaks = |process: &Process| worst(process).is_some_and(|it| it.state == State::Leaking);
+    if let leakers @ [first, ..] = &all[..all.partition_point(leaks)] {
+        let in_counts = leakers.iter().any(|it| it.state == State::Leaking);
+        let check = worst(first).filter(|_| !in_counts);
+        let leak = RunVerdict::Leak {
+            processes: leakers.len(),
+            check: check.map(|it| it.name.clone()),
+            failure,
+        };
+        return (Outcome::Leak, leak);
+    }
+    let clean = RunVerdict::Clean {
+        processes: all.len(),
+        seconds: all.iter().map(|it| run(it).seconds).fold(0.0, f64::max),
+        brief,
+    };
+    match (failure, doubt) {
+        (Some(failure), _) => (Outcome::Failed, RunVerdict::Failed(failure)),
+        (None, Some(doubt)) => (Outcome::Inconclusive, RunVerdict::Inconclusive(doubt)),
+        (None, None) => (Outcome::Clean, clean),
     }
 }
 

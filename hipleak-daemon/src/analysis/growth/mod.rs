@@ -17,7 +17,7 @@ pub use self::bucket::Statistic;
 pub use self::fit::{of_floor, unnoticed};
 pub use self::history::History;
 pub use self::timeline::Timeline;
-pub use self::trend::{Reading, Trend};
+pub use self::trend::{Period, Reading, Trend};
 use super::thresholds::{STEADY, STRAIGHT, Threshold};
 use crate::model::{Gain, Rise, Unit};
 

@@ -23,6 +23,25 @@ pub struct Reading {
     pub cpu_seconds: Option<f64>,
 }
 
+/// Observed time, and the CPU time used in it.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Period {
+    pub seconds: f64,
+    pub cpu_seconds: f64,
+}
+
+impl Period {
+    pub fn extend(&mut self, by: Self) {
+        self.seconds += by.seconds;
+        self.cpu_seconds += by.cpu_seconds;
+    }
+
+    /// The cores in use.
+    pub fn load(self) -> f64 {
+        self.cpu_seconds / self.seconds.max(1e-3)
+    }
+}
+
 /// Its clock counts only the time that was observed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Trend {
@@ -48,8 +67,8 @@ pub struct Trend {
 }
 
 impl Trend {
-    /// Adds a sample, unless it is not a number. Returns the seconds and the CPU time since the last.
-    pub fn observe(&mut self, reading: Reading, statistic: Statistic) -> Option<(f64, f64)> {
+    /// Adds a sample, unless it is not a number. Returns what was observed since the last.
+    pub fn observe(&mut self, reading: Reading, statistic: Statistic) -> Option<Period> {
         let Reading { at, value, .. } = reading;
         if !(is_usable(at) && is_usable(value)) {
             return None;
@@ -77,7 +96,10 @@ impl Trend {
             .push(Bucket::new(last.at + seconds, value, last.work + work));
         self.history.push(at, value);
         self.estimate(statistic);
-        Some((seconds, work))
+        Some(Period {
+            seconds,
+            cpu_seconds: work,
+        })
     }
 
     /// The rise in each window that has one, shortest first.

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::alarm::Alarm;
 use super::{Input, Room};
 use crate::analysis::growth::{Growth, Reading, Statistic, Timeline, Trend};
+use crate::analysis::level::gauge;
 use crate::analysis::thresholds::{
     FORECAST_NOTICE, HORIZON, NEGLIGIBLE, PAGE, PAGE_NOTICE, REPEAT_NOTICE, UNEVEN, WARM_UP,
     WARNING, WARNING_NOTICE,
@@ -16,6 +17,7 @@ use crate::model::{Forecast, Limit, Outlook, Point, Unit};
 pub struct Amount {
     #[serde(alias = "amount")]
     pub value: u64,
+    unit: Unit,
     trend: Trend,
     /// What was left under its nearest limit, and what the process had taken in.
     context: Timeline<(Option<u64>, Input)>,
@@ -24,6 +26,8 @@ pub struct Amount {
     /// As of the last judgement, if it grows.
     #[serde(skip)]
     room: Option<Room>,
+    #[serde(skip)]
+    pub forecast: Option<Forecast>,
 }
 
 /// What else bears on the alarms of an amount.
@@ -38,52 +42,32 @@ pub struct Circumstances {
 }
 
 impl Amount {
-    pub fn observe(
-        &mut self,
-        at: f64,
-        value: u64,
-        cpu_seconds: Option<f64>,
-        left: Option<u64>,
-        input: Input,
-    ) {
-        self.value = value;
-        let reading = Reading {
-            at,
-            value: value as f64,
-            cpu_seconds,
-        };
+    /// `left` is under its nearest limit.
+    pub fn observe(&mut self, reading: Reading, unit: Unit, left: Option<u64>, input: Input) {
+        (self.value, self.unit) = (gauge(reading.value), unit);
         if self.trend.observe(reading, Statistic::Mean).is_some() {
             self.context.push(self.trend.now(), (left, input));
         }
     }
 
     /// Raises or ends its alarms. It has a `room` while it rises towards a known limit.
-    pub fn judge(&mut self, unit: Unit, room: Option<Room>, circumstances: Circumstances) {
+    pub fn judge(&mut self, room: Option<Room>, known: Circumstances) {
         self.room = room;
         let Some(room) = &room else {
-            (self.page, self.warning) = (None, None);
+            (self.page, self.warning, self.forecast) = (None, None, None);
             return;
         };
-        let Circumstances {
-            is_repeat,
-            will_level_off,
-            is_failing,
-        } = circumstances;
-        let (now, is_used_up) = (self.trend.now(), room.is_used_up());
-        let due = |qualifies: &dyn Fn(&Growth) -> bool, notice| {
-            let rises = self
-                .trend
-                .rises()
-                .iter()
-                .rev()
-                .filter(|rise| room.is_cause && qualifies(rise));
-            let mut alarms = rises.filter_map(|rise| Alarm::due(rise, notice, room, now));
-            alarms.find(|Alarm { growth, .. }| {
-                self.is_own(growth)
-                    && (is_used_up || is_repeat || !(will_level_off || self.is_load(growth)))
-            })
+        let (now, unit, is_used_up) = (self.trend.now(), self.unit, room.is_used_up());
+        let is_excused = |rise: &Growth| {
+            let will_end = known.will_level_off || self.is_load(rise);
+            !(room.is_cause && self.is_own(rise)) || (will_end && !is_used_up && !known.is_repeat)
         };
-        let page = if is_repeat {
+        let due = |qualifies: &dyn Fn(&Growth) -> bool, notice| {
+            let rises = self.trend.rises().iter().rev().filter(|it| qualifies(it));
+            let mut alarms = rises.filter_map(|rise| Alarm::due(rise, notice, room, now));
+            alarms.find(|alarm| !is_excused(&alarm.growth))
+        };
+        let page = if known.is_repeat {
             due(&|_| true, REPEAT_NOTICE)
         } else {
             // A process outlives the end of its descriptors or mappings, and then fails unseen.
@@ -91,8 +75,9 @@ impl Amount {
             due(&|rise| has_run_out || rise.meets(&PAGE, unit), PAGE_NOTICE)
         };
         let warning = due(&|rise| rise.meets(&WARNING, unit), WARNING_NOTICE);
-        self.page = Alarm::next(self.page, page, room, is_failing, now);
-        self.warning = Alarm::next(self.warning, warning, room, is_failing, now);
+        self.page = Alarm::next(self.page, page, room, known.is_failing, now);
+        self.warning = Alarm::next(self.warning, warning, room, known.is_failing, now);
+        self.forecast = self.foresee(room);
     }
 
     pub fn page(&self) -> Option<Limit> {
@@ -104,22 +89,17 @@ impl Amount {
     }
 
     /// Its growth: that of its page, else the present one, else an uneven one that could page.
-    pub fn growth(&self, unit: Unit) -> Option<Growth> {
+    pub fn growth(&self) -> Option<Growth> {
+        let mut rises = self.trend.rises().iter();
         (self.page.map(|page| page.growth))
             .or(self.trend.growth())
             .or(self.warning.map(|warning| warning.growth))
-            .or_else(|| {
-                self.trend
-                    .rises()
-                    .iter()
-                    .rfind(|rise| rise.meets(&UNEVEN, unit))
-                    .copied()
-            })
+            .or_else(|| rises.rfind(|it| it.meets(&UNEVEN, self.unit)).copied())
     }
 
     /// Its growth, else any rise.
-    pub fn any_rise(&self, unit: Unit) -> Option<Growth> {
-        self.growth(unit).or(self.trend.rises().last().copied())
+    pub fn any_rise(&self) -> Option<Growth> {
+        self.growth().or(self.trend.rises().last().copied())
     }
 
     /// Whether a rise came with about as much input, and is no longer than a load.
@@ -137,15 +117,10 @@ impl Amount {
             && self.room.is_some_and(|room| !room.is_used_up())
     }
 
-    pub fn forecast(&self, unit: Unit) -> Option<Forecast> {
-        let room = self.room.as_ref()?;
-        let in_sight =
-            |growth| Alarm::due(&growth, FORECAST_NOTICE, room, 0.0).filter(|_| room.is_cause);
-        let growth = (self
-            .page
-            .or_else(|| in_sight(self.growth(unit)?))
-            .or(self.warning))?
-        .growth;
+    fn foresee(&self, room: &Room) -> Option<Forecast> {
+        let present = self.growth().filter(|_| room.is_cause);
+        let in_sight = present.and_then(|growth| Alarm::due(&growth, FORECAST_NOTICE, room, 0.0));
+        let growth = self.page.or(in_sight).or(self.warning)?.growth;
         let seconds =
             |per_second| Some(room.seconds(&growth, per_second)).filter(|&it| it <= HORIZON);
         Some(Forecast {
@@ -157,14 +132,14 @@ impl Amount {
         })
     }
 
-    pub fn outlook(&self, unit: Unit) -> Outlook {
+    pub fn outlook(&self) -> Outlook {
         let could_reach = |(growth, room): (Growth, Room)| {
             room.is_cause && growth.high * HORIZON >= room.left as f64
         };
-        if self.forecast(unit).is_some() {
+        if self.forecast.is_some() {
             Outlook::LimitInSight
         } else if self.trend.now() < WARM_UP
-            || self.growth(unit).zip(self.room).is_some_and(could_reach)
+            || self.growth().zip(self.room).is_some_and(could_reach)
         {
             Outlook::TooEarly
         } else {
@@ -178,14 +153,9 @@ impl Amount {
 
     /// Whether a rise took more than a negligible share of the headroom that went meanwhile.
     fn is_own(&self, rise: &Growth) -> bool {
-        self.context
-            .over(rise.span)
-            .is_none_or(|(first, last, seconds)| {
-                let lost = first
-                    .0
-                    .zip(last.0)
-                    .map_or(0, |(then, now)| then.saturating_sub(now));
-                rise.per_second * seconds >= NEGLIGIBLE * lost as f64
-            })
+        let Some(((Some(then), _), (Some(now), _), seconds)) = self.context.over(rise.span) else {
+            return true;
+        };
+        rise.per_second * seconds >= NEGLIGIBLE * then.saturating_sub(*now) as f64
     }
 }

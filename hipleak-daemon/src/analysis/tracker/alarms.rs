@@ -32,19 +32,15 @@ pub(super) fn judge(
             is_failing: process.refusals.latest(now).is_some(),
         };
         if let Some(amount) = process.footprint.amounts.get_mut(&quantity) {
-            amount.judge(quantity.unit(), room, circumstances);
+            amount.judge(room, circumstances);
         }
     }
     // The evidence of the rise expires, and the failures may go on.
-    process.run_out = (process.refusals.persistent(now)).and_then(|refused| {
-        process
-            .run_out
-            .or_else(|| process.evidence.as_ref()?.limit_behind(refused))
-    });
+    let behind = |refused| process.evidence.as_ref()?.limit_behind(refused);
+    let refused = process.refusals.persistent(now);
+    process.run_out = refused.and_then(|refused| process.run_out.or(behind(refused)));
+    let paged = process.footprint.nearest_alarm(Amount::page);
+    process.critical = paged.or(process.run_out);
     process.forecasts = process.footprint.forecasts();
-    process.critical = process
-        .footprint
-        .nearest_alarm(Amount::page)
-        .or(process.run_out);
     process.warning = process.footprint.nearest_alarm(Amount::warning);
 }

@@ -10,10 +10,8 @@ pub fn of(process: &Tracked) -> Vec<Finding<Unseen>> {
     let mut spots: Vec<_> = pauses(process).collect();
     for facts in &process.libraries {
         if facts.status != LibraryStatus::Attached {
-            spots.push(Unseen::Library(
-                facts.info.path.clone(),
-                facts.reason.clone(),
-            ));
+            let (path, why) = (facts.info.path.clone(), facts.reason.clone());
+            spots.push(Unseen::Library(path, why));
         }
         let disabled = facts.disabled.iter();
         spots.extend(disabled.map(|(&resource, why)| Unseen::Resource(resource, why.clone())));
@@ -28,20 +26,10 @@ pub fn of(process: &Tracked) -> Vec<Finding<Unseen>> {
     }
     let calls = process.calls.as_ref();
     spots.extend(calls.filter(|calls| calls.guessed).map(|_| Unseen::Results));
-    spots.extend(
-        process
-            .pages
-            .failure()
-            .map(|why| Unseen::Pages(why.to_owned())),
-    );
+    spots.extend(process.pages.failure().map(Unseen::Pages));
     for (&resource, meter) in &process.meters {
-        spots.extend(
-            meter
-                .summary
-                .iter()
-                .filter(|it| it.has_gaps)
-                .map(|_| Unseen::Samples(resource)),
-        );
+        let has_gaps = meter.summary.as_ref().is_some_and(|it| it.has_gaps);
+        spots.extend(has_gaps.then_some(Unseen::Samples(resource)));
     }
     // The collectors have worded these.
     let others = [
@@ -57,10 +45,8 @@ fn pauses(process: &Tracked) -> impl Iterator<Item = Unseen> {
     let mut families = BTreeMap::<_, Vec<_>>::new();
     for (&family, pause) in &process.pauses {
         if pause.ongoing || pause.seconds > 0.0 {
-            families
-                .entry((pause.cause, pause.ongoing))
-                .or_default()
-                .push(family);
+            let kind = (pause.cause, pause.ongoing);
+            families.entry(kind).or_default().push(family);
         }
     }
     (families.into_iter()).map(|((cause, ongoing), families)| Unseen::Paused {

@@ -9,9 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::process::Tracked;
 use crate::analysis::diagnosis;
 use crate::analysis::growth::Growth;
-use crate::analysis::thresholds::{DEATH, LARGE, MATERIAL, NEGLIGIBLE, SHORTEST, TEARDOWN};
+use crate::analysis::thresholds::{
+    DEATH, LARGE, MATERIAL, NEGLIGIBLE, SHORTEST, TEARDOWN, Threshold,
+};
 use crate::catalog::Resource;
-use crate::model::observation::{Headroom, Quantity};
+use crate::model::observation::Quantity;
 use crate::model::{
     Cause, Death, Ending, ExitStatus, Finding, Limit, Process, State, Subject, Unit, Verdict,
 };
@@ -39,62 +41,42 @@ pub struct Evidence {
 /// A series that rose by enough to matter.
 struct Rising {
     subject: Subject,
-    unit: Unit,
     level: f64,
     growth: Growth,
     is_leak: bool,
-    /// The nearest limit on an amount.
-    headroom: Option<Headroom>,
 }
 
 impl Evidence {
     pub fn of(process: &Tracked, now: f64) -> Self {
         let (mut rising, mut is_loading) = (Vec::new(), false);
+        let mut add = |subject, level, growth, is_leak| {
+            rising.push(Rising {
+                subject,
+                level,
+                growth,
+                is_leak,
+            });
+        };
         for (&quantity, amount) in &process.footprint.amounts {
-            let (unit, level, headroom) = (
-                quantity.unit(),
-                amount.value as f64,
-                process.footprint.nearest(quantity),
-            );
+            let level = amount.value as f64;
             // On a nearly full GPU, a small share is all that there was room for.
-            let left = headroom.map_or(level, |room| room.left as f64 / NEGLIGIBLE);
-            let enough = NEGLIGIBLE * left.clamp(NEGLIGIBLE * level, level);
-            if let Some(growth) = amount
-                .any_rise(unit)
-                .filter(|it| it.gain >= enough || amount.page().is_some())
-            {
+            let left = process.footprint.left(quantity);
+            let size = left.map_or(level, |left| left as f64 / NEGLIGIBLE);
+            let enough = NEGLIGIBLE * size.clamp(NEGLIGIBLE * level, level);
+            let matters = |it: &Growth| it.gain >= enough || amount.page().is_some();
+            if let Some(growth) = amount.any_rise().filter(matters) {
                 is_loading |= amount.is_load(&growth);
-                let subject = Subject::Amount(quantity);
-                rising.push(Rising {
-                    subject,
-                    unit,
-                    level,
-                    growth,
-                    is_leak: false,
-                    headroom,
-                });
+                add(Subject::Amount(quantity), level, growth, false);
             }
         }
         for (&resource, meter) in &process.meters {
             for unit in meter.units() {
-                let (level, is_leak) =
-                    (meter.level_in(unit), meter.state_in(unit) == State::Leaking);
-                let is_large =
-                    |it: &Growth| it.meets(&LARGE, unit) && it.gain >= NEGLIGIBLE * level;
-                let growth = meter
-                    .longest_rise_in(unit)
-                    .filter(is_large)
-                    .or(meter.growth_in(unit).filter(|_| is_leak));
-                if let Some(growth) = growth.or(is_leak.then(Growth::default)) {
-                    let subject = Subject::Count(resource, unit);
-                    rising.push(Rising {
-                        subject,
-                        unit,
-                        level,
-                        growth,
-                        is_leak,
-                        headroom: None,
-                    });
+                let (level, detector) = (meter.level_in(unit), meter.detector(unit));
+                let is_leak = meter.state_in(unit) == State::Leaking;
+                let matters = |it: &Growth| it.meets(&LARGE, unit) && it.gain >= NEGLIGIBLE * level;
+                let of_leak = is_leak.then(|| detector.growth().unwrap_or_default());
+                if let Some(growth) = detector.longest_rise().filter(matters).or(of_leak) {
+                    add(Subject::Count(resource, unit), level, growth, is_leak);
                 }
             }
         }
@@ -112,14 +94,14 @@ impl Evidence {
             (newer.rising.iter())
                 .any(|is| is.subject == was.subject && is.level >= (1.0 - NEGLIGIBLE) * was.level)
         };
-        let is_no_less = newer.report.is_grave() >= self.report.is_grave()
-            && self
-                .rising
-                .iter()
-                .filter(|was| self.is_to_blame(was))
-                .all(still_rises);
-        let is_graver = newer.report.is_grave() && !self.report.is_grave();
-        if is_no_less || is_graver || !self.is_valid(newer.taken) {
+        let mut blamed = self.rising.iter().filter(|was| self.is_to_blame(was));
+        let (was, is) = (self.report.is_grave(), newer.report.is_grave());
+        let is_no_less = if was == is {
+            blamed.all(still_rises)
+        } else {
+            is
+        };
+        if is_no_less || !self.is_valid(newer.taken) {
             newer
         } else {
             self
@@ -132,39 +114,26 @@ impl Evidence {
 
     /// The limit that refused allocations of a resource point to, if such memory had been rising.
     pub fn limit_behind(&self, refused: Resource) -> Option<Limit> {
-        let quantity = if refused.is_host_memory() {
-            Quantity::Memory
+        let (quantity, limit) = if refused.is_host_memory() {
+            (Quantity::Memory, self.memory_limit())
         } else {
-            Quantity::Vram
+            (Quantity::Vram, Limit::Vram)
         };
-        let fills = |it: &Rising| {
-            [
-                Subject::Amount(quantity),
-                Subject::Count(refused, Unit::Bytes),
-            ]
-            .contains(&it.subject)
-        };
-        self.rising
-            .iter()
-            .any(fills)
-            .then(|| self.limit_on(quantity))
+        let rose = |subject| self.rising.iter().any(|it| it.subject == subject);
+        let of_calls = Subject::Count(refused, Unit::Bytes);
+        (rose(Subject::Amount(quantity)) || rose(of_calls)).then_some(limit)
     }
 
-    fn limit_on(&self, quantity: Quantity) -> Limit {
-        let left = |limit| {
-            self.report
-                .headroom
-                .get(&limit)
-                .copied()
-                .unwrap_or(u64::MAX)
-        };
-        match quantity {
-            Quantity::Memory if left(Limit::CgroupMemory) < left(Limit::HostMemory) => {
-                Limit::CgroupMemory
-            }
-            Quantity::Memory => Limit::HostMemory,
-            _ => Limit::Vram,
-        }
+    fn memory_limit(&self) -> Limit {
+        let nearest = self.nearest_limit(Quantity::Memory);
+        nearest.map_or(Limit::HostMemory, |(limit, _)| limit)
+    }
+
+    /// With what was left under it.
+    fn nearest_limit(&self, quantity: Quantity) -> Option<(Limit, u64)> {
+        let limits = self.report.headroom.iter();
+        let limits = limits.filter(|(limit, _)| limit.counts().contains(&quantity));
+        limits.map(|(&it, &left)| (it, left)).min_by_key(|it| it.1)
     }
 
     /// `None` if it did not die of growth; else what it ran out of, where that is known.
@@ -179,31 +148,25 @@ impl Evidence {
                 // The driver's own pages are in no amount of the process.
                 Subject::Count(_, unit) => it.is_leak || unit == Unit::Bytes,
             };
-            return self
-                .rising
-                .iter()
-                .any(in_memory)
-                .then(|| Some(self.limit_on(Quantity::Memory)));
+            let grew = self.rising.iter().any(in_memory);
+            return grew.then(|| Some(self.memory_limit()));
         }
-        let exit = process.exit?;
-        let refused = process
-            .refusals
-            .latest(now)
-            .and_then(|it| self.limit_behind(it));
+        let (exit, refusals) = (process.exit?, &process.refusals);
+        let refused = refusals.latest(now).and_then(|it| self.limit_behind(it));
         if exit.is_clean_stop() {
             // A program that reports the lack of memory may well exit with 0.
-            return refused
-                .filter(|_| exit == ExitStatus::Code(0) && process.refusals.was_last_act)
-                .map(Some);
+            let gave_up = exit == ExitStatus::Code(0) && refusals.was_last_act;
+            return refused.filter(|_| gave_up).map(Some);
         }
         let reached = self.rising.iter().find_map(|it| {
-            let reach =
-                it.growth.peak_above(it.level) + it.growth.high * (SHORTEST + now - self.taken);
-            Some(it.headroom.filter(|room| room.left as f64 <= reach)?.limit)
+            let Subject::Amount(quantity) = it.subject else {
+                return None;
+            };
+            let (limit, left) = self.nearest_limit(quantity)?;
+            let unseen = it.growth.high * (SHORTEST + now - self.taken);
+            (left as f64 <= it.growth.peak_above(it.level) + unseen).then_some(limit)
         });
-        let explains = |it: &Rising| {
-            it.is_leak || (it.is_large() && it.growth.meets(&DEATH, it.unit) && !self.is_loading)
-        };
+        let explains = |it: &Rising| it.is_leak || (it.is_large(&DEATH) && !self.is_loading);
         // Operators kill too, but so do systemd-oomd, the kubelet and Slurm near a limit.
         let grew = exit != ExitStatus::Signal(libc::SIGKILL) && self.rising.iter().any(explains);
         let limit = refused.or(reached);
@@ -215,42 +178,32 @@ impl Evidence {
         let Subject::Count(resource, _) = rising.subject else {
             return true;
         };
-        let mut used = self
-            .report
-            .resources
-            .iter()
-            .filter(|used| used.resource == resource);
+        let used = self.report.resource(resource);
         (rising.is_leak || !self.is_loading)
-            && used.any(|used| diagnosis::can_account(used, &self.report))
+            && used.is_some_and(|used| diagnosis::can_account(used, &self.report))
     }
 
     /// Makes a death of the end, and a leak of each count that grew up to it and can account for it.
     fn record_death(&mut self, limit: Option<Limit>, process: &Tracked) -> Pattern {
-        self.report.death = Some(Death {
-            limit,
-            ..Death::default()
-        });
-        self.rising = std::mem::take(&mut self.rising)
-            .into_iter()
-            .filter(|it| self.is_to_blame(it))
-            .collect();
+        self.report.death.get_or_insert_default().limit = limit;
+        let mut blamed = std::mem::take(&mut self.rising);
+        blamed.retain(|it| self.is_to_blame(it));
         let (mut pattern, mut gains, mut most) = (Pattern::default(), Vec::new(), None);
-        for it in &self.rising {
-            let gain = it.growth.gain_in(it.unit);
+        for it in &blamed {
+            let gain = it.growth.gain_in(it.subject.unit());
             match it.subject {
                 Subject::Amount(quantity) => {
                     pattern.quantities.insert(quantity, gain.per_second);
                     let ran_out = limit.is_some_and(|limit| limit.counts().contains(&quantity));
-                    gains.extend((ran_out || it.is_large()).then_some((it.subject, gain)));
+                    gains.extend((ran_out || it.is_large(&LARGE)).then_some((it.subject, gain)));
                 }
                 Subject::Count(resource, unit) => {
                     pattern.resources.push((resource, unit, gain.per_second));
-                    let all = self.report.resources.iter_mut();
-                    for used in
-                        all.filter(|used| used.resource == resource && used.state != State::Leaking)
-                    {
-                        (used.state, used.reason) =
-                            (State::Leaking, Finding::Typed(Verdict::Fatal(gain)));
+                    let mut all = self.report.resources.iter_mut();
+                    let used = all.find(|used| used.resource == resource);
+                    if let Some(used) = used.filter(|used| used.state != State::Leaking) {
+                        used.state = State::Leaking;
+                        used.reason = Finding::Typed(Verdict::Fatal(gain));
                     }
                     // Bytes say more than objects, and a runtime more than the one beneath it.
                     if unit == Unit::Bytes
@@ -272,47 +225,39 @@ impl Evidence {
                 gains,
             }),
         });
-        Pattern {
-            life: process.observed_at - process.started_at,
-            last_seen_at: process.observed_at,
-            ..pattern
-        }
+        pattern.life = process.observed_at - process.started_at;
+        pattern.last_seen_at = process.observed_at;
+        pattern
     }
 }
 
 impl Rising {
-    fn is_large(&self) -> bool {
-        self.growth.meets(&LARGE, self.unit) && self.growth.gain >= MATERIAL * self.level
+    fn is_large(&self, threshold: &Threshold) -> bool {
+        self.growth.meets(threshold, self.subject.unit())
+            && self.growth.gain >= MATERIAL * self.level
     }
 }
 
 /// The last report of a process that was found gone at `at`, and its pattern if it died of growth.
 pub fn conclude(process: &mut Tracked, at: f64, now: f64) -> (Process, Option<Pattern>) {
     let latest = Evidence::of(process, now);
-    let last_sample = latest.report.clone();
+    let mut report = latest.report.clone();
     let mut evidence = match process.evidence.take() {
         Some(earlier) => earlier.or_newer(latest),
         None => latest,
     };
-    let pattern = evidence
-        .cause(process, now)
-        .map(|limit| evidence.record_death(limit, process));
-    let (faults, overhead_seconds) = (last_sample.faults.clone(), last_sample.overhead_seconds);
-    let mut report = Process {
-        ended: Some(Ending {
-            at,
-            oom_killed: process.oom_killed,
-        }),
-        exit: process.exit,
-        failed_allocations: process.refusals.total(),
-        faults,
-        overhead_seconds,
-        ..if evidence.report.is_grave() {
-            evidence.report
-        } else {
-            last_sample
-        }
-    };
+    let cause = evidence.cause(process, now);
+    let pattern = cause.map(|limit| evidence.record_death(limit, process));
+    if evidence.report.is_grave() {
+        report = Process {
+            faults: report.faults,
+            overhead_seconds: report.overhead_seconds,
+            failed_allocations: report.failed_allocations,
+            ..evidence.report
+        };
+    }
+    let oom_killed = process.oom_killed;
+    (report.ended, report.exit) = (Some(Ending { at, oom_killed }), process.exit);
     diagnosis::conclude(&mut report);
     (report, pattern)
 }

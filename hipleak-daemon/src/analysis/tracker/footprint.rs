@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::growth::Growth;
+use crate::analysis::growth::{Growth, Reading};
 use crate::analysis::limits::{Amount, Claim, Input};
 use crate::analysis::thresholds::{FORECAST_NOTICE, MATERIAL};
 use crate::model::observation::{Headroom, Quantity, Usage};
@@ -45,12 +45,15 @@ impl Footprint {
     }
 
     pub fn observe(&mut self, quantity: Quantity, at: f64, value: u64) {
-        let (left, input) = (
-            self.left(quantity),
-            self.input.filter(|_| quantity.is_in_bytes()),
-        );
+        let (value, cpu_seconds, left) = (value as f64, self.cpu_seconds, self.left(quantity));
+        let reading = Reading {
+            at,
+            value,
+            cpu_seconds,
+        };
+        let input = self.input.filter(|_| quantity.is_in_bytes());
         let amount = self.amounts.entry(quantity).or_default();
-        amount.observe(at, value, self.cpu_seconds, left, input.unwrap_or_default());
+        amount.observe(reading, quantity.unit(), left, input.unwrap_or_default());
     }
 
     /// Whether to read the usage now.
@@ -103,7 +106,7 @@ impl Footprint {
     }
 
     pub fn growth(&self, quantity: Quantity) -> Option<Growth> {
-        self.amounts.get(&quantity)?.growth(quantity.unit())
+        self.amounts.get(&quantity)?.growth()
     }
 
     pub fn input_bytes(&self) -> Option<u64> {
@@ -112,35 +115,25 @@ impl Footprint {
 
     /// Each amount that rises, with each limit on it.
     pub fn claims(&self, pid: u32, at: f64) -> impl Iterator<Item = Claim> {
-        let rising = self.amounts.iter().filter_map(|(&quantity, amount)| {
-            Some((
-                quantity,
-                amount.value as f64,
-                amount.any_rise(quantity.unit())?,
-            ))
-        });
-        rising.flat_map(move |(quantity, amount, growth)| {
-            let limits = self
-                .headroom
-                .iter()
-                .filter(move |(room, _)| room.limit.counts().contains(&quantity));
-            limits.map(move |&(headroom, read_at)| Claim {
-                pid,
-                quantity,
-                amount,
-                growth,
-                headroom,
-                age: (at - read_at).max(0.0),
-            })
+        self.amounts.iter().flat_map(move |(&quantity, amount)| {
+            let rise = amount.any_rise();
+            self.limits(quantity)
+                .filter_map(move |&(headroom, read_at)| {
+                    Some(Claim {
+                        pid,
+                        quantity,
+                        amount: amount.value as f64,
+                        growth: rise?,
+                        headroom,
+                        age: (at - read_at).max(0.0),
+                    })
+                })
         })
     }
 
     /// Nearest first.
     pub fn forecasts(&self) -> Vec<Forecast> {
-        let all = self
-            .amounts
-            .iter()
-            .filter_map(|(quantity, amount)| amount.forecast(quantity.unit()));
+        let all = self.amounts.values().filter_map(|it| it.forecast);
         let mut forecasts: Vec<_> = all.collect();
         // Memory and GTT may both be heading for the host's limit.
         forecasts.sort_by(|a, b| a.limit.cmp(&b.limit).then(a.seconds.total_cmp(&b.seconds)));
@@ -151,36 +144,25 @@ impl Footprint {
 
     /// The nearest of the limits that have this kind of alarm.
     pub fn nearest_alarm(&self, alarm: fn(&Amount) -> Option<Limit>) -> Option<Limit> {
-        let alarmed = self.amounts.iter().filter_map(|(quantity, amount)| {
-            Some((
-                alarm(amount)?,
-                amount
-                    .forecast(quantity.unit())
-                    .map_or(f64::MAX, |next| next.seconds),
-            ))
-        });
-        Some(alarmed.min_by(|a, b| a.1.total_cmp(&b.1))?.0)
+        let seconds = |it: &Amount| it.forecast.as_ref().map_or(f64::MAX, |next| next.seconds);
+        let alarmed = self.amounts.values().filter(|it| alarm(it).is_some());
+        alarm(alarmed.min_by(|a, b| seconds(a).total_cmp(&seconds(b)))?)
     }
 
     pub fn outlook(&self) -> Outlook {
-        let limited = self
-            .amounts
-            .iter()
-            .filter(|(quantity, _)| self.left(**quantity).is_some());
-        let outlooks = limited.map(|(quantity, amount)| amount.outlook(quantity.unit()));
+        let outlook =
+            |(&quantity, amount): (_, &Amount)| self.left(quantity).map(|_| amount.outlook());
+        let outlooks = self.amounts.iter().filter_map(outlook);
         outlooks.max().unwrap_or(Outlook::Unknown)
     }
 
-    /// The nearest limit on a quantity.
-    pub fn nearest(&self, quantity: Quantity) -> Option<Headroom> {
-        let rooms = self.headroom.iter().map(|&(room, _)| room);
-        rooms
-            .filter(|room| room.limit.counts().contains(&quantity))
-            .min_by_key(|room| room.left)
+    /// What is left under the nearest limit on a quantity.
+    pub fn left(&self, quantity: Quantity) -> Option<u64> {
+        self.limits(quantity).map(|(room, _)| room.left).min()
     }
 
-    fn left(&self, quantity: Quantity) -> Option<u64> {
-        Some(self.nearest(quantity)?.left)
+    fn limits(&self, quantity: Quantity) -> impl Iterator<Item = &(Headroom, f64)> {
+        (self.headroom.iter()).filter(move |(room, _)| room.limit.counts().contains(&quantity))
     }
 
     /// Of nested cgroups, the one with least left.
@@ -196,8 +178,7 @@ impl Footprint {
     /// What a forecast needs to go on after a restart.
     pub fn growing_part(&self) -> Self {
         let mut part = self.clone();
-        part.amounts
-            .retain(|quantity, amount| amount.any_rise(quantity.unit()).is_some());
+        part.amounts.retain(|_, amount| amount.any_rise().is_some());
         part
     }
 

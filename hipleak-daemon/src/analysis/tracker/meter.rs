@@ -284,10 +284,6 @@ impl Meter {
         self.detector(unit).growth()
     }
 
-    pub fn longest_rise_in(&self, unit: Unit) -> Option<Growth> {
-        self.detector(unit).longest_rise()
-    }
-
     /// How fast its growth may be using memory, in bytes a second.
     pub fn memory_per_second(&self) -> f64 {
         let each = |unit| {
@@ -312,7 +308,7 @@ impl Meter {
         }
     }
 
-    fn detector(&self, unit: Unit) -> &Detector {
+    pub fn detector(&self, unit: Unit) -> &Detector {
         let bytes = self.past.bytes.as_ref().filter(|_| unit == Unit::Bytes);
         &bytes.unwrap_or(&self.past.objects).detector
     }

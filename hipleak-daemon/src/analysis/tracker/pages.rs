@@ -76,8 +76,8 @@ impl PageSampling {
         self.earlier_cost + (self.spell.as_ref()).map_or(0.0, |spell| spell.found.cost_seconds)
     }
 
-    pub fn failure(&self) -> Option<&str> {
-        self.spell.as_ref()?.found.failure.as_deref()
+    pub fn failure(&self) -> Option<String> {
+        self.spell.as_ref()?.found.failure.clone()
     }
 }
 

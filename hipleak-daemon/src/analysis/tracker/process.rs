@@ -20,9 +20,7 @@ use crate::model::observation::{
     Calls, Command, MappedLibrary, Pause, PauseCause, ProcessId, ProcessSample, Quantity, Scan,
     Scrape,
 };
-use crate::model::{
-    ExitStatus, Fault, Forecast, LibraryStatus, Limit, Process, State, Unit, Workload,
-};
+use crate::model::{ExitStatus, Fault, Forecast, LibraryStatus, Limit, Process, State, Workload};
 
 #[derive(Default)]
 pub struct Tracked {
@@ -171,9 +169,7 @@ impl Tracked {
         let touched = (calls.counts.iter())
             .filter(|(_, count)| count.acquired | count.released != 0 || count.balance != 0);
         for &resource in touched.map(|(resource, _)| resource) {
-            self.meters
-                .entry(resource)
-                .or_insert_with(|| Meter::new(resource));
+            meter_of(&mut self.meters, resource);
         }
         let pools = self.pools(self.libraries.iter().map(|mapped| mapped.info.release()));
         for (&resource, meter) in &mut self.meters {
@@ -204,10 +200,7 @@ impl Tracked {
     pub(super) fn observe_scrape(&mut self, moment: Moment, scrape: Scrape) {
         let (cpu_seconds, pools) = (scrape.cpu_seconds, self.pools(scrape.runtimes.into_iter()));
         for (resource, unit, level) in scrape.levels {
-            let meter = self
-                .meters
-                .entry(resource)
-                .or_insert_with(|| Meter::new(resource));
+            let meter = meter_of(&mut self.meters, resource);
             meter.set_context(scrape.released.get(&resource).copied(), &pools);
             meter.observe_level(
                 unit,
@@ -238,9 +231,8 @@ impl Tracked {
 
     /// Whether what it receives could be a model. Later in its life, that is more likely requests.
     fn may_be_downloading(&self) -> bool {
-        let rises = |(quantity, amount): (&Quantity, &Amount)| {
-            quantity.is_in_bytes() && amount.any_rise(Unit::Bytes).is_some()
-        };
+        let rises =
+            |(it, amount): (&Quantity, &Amount)| it.is_in_bytes() && amount.any_rise().is_some();
         self.observed_at - self.started_at <= WARM_UP && self.footprint.amounts.iter().any(rises)
     }
 
@@ -274,10 +266,7 @@ impl Tracked {
         }
         // Probes that came a moment late most likely missed nothing, and their count is the better one.
         if self.has_unseen_past() || pause.seconds > 0.0 || scan.missed > scans::RUNTIMES_OWN {
-            self.meters
-                .entry(Resource::HsaSignal)
-                .or_insert_with(|| Meter::new(Resource::HsaSignal))
-                .correct(scan.missed);
+            meter_of(&mut self.meters, Resource::HsaSignal).correct(scan.missed);
         }
     }
 
@@ -302,11 +291,8 @@ impl Tracked {
     }
 
     pub fn state(&self) -> State {
-        self.meters
-            .values()
-            .map(Meter::state)
-            .max()
-            .unwrap_or_default()
+        let states = self.meters.values().map(Meter::state);
+        states.max().unwrap_or_default()
     }
 
     pub fn is_leaking(&self) -> bool {
@@ -315,13 +301,13 @@ impl Tracked {
 
     /// Whether a count is rising, or an amount by more than noise.
     pub fn grows(&self) -> bool {
-        let has_risen = |(quantity, amount): (&Quantity, &Amount)| {
-            (amount.any_rise(quantity.unit()))
-                .is_some_and(|rise| rise.gain >= NEGLIGIBLE * amount.value as f64)
+        let has_risen = |it: &Amount| {
+            it.any_rise()
+                .is_some_and(|rise| rise.gain >= NEGLIGIBLE * it.value as f64)
         };
         self.state() != State::Stable
             || !self.forecasts.is_empty()
-            || self.footprint.amounts.iter().any(has_risen)
+            || self.footprint.amounts.values().any(has_risen)
     }
 
     /// Keeps what it looks like now, unless it was worse a moment ago.
@@ -339,11 +325,9 @@ impl Tracked {
     }
 
     pub(super) fn describe(&self) -> Process {
-        let memory_growth = self
-            .footprint
-            .growth(Quantity::Memory)
-            .map_or(0.0, |it| it.per_second);
-        let libraries = || self.libraries.iter();
+        let memory_growth = self.footprint.growth(Quantity::Memory);
+        let memory_growth = memory_growth.map_or(0.0, |it| it.per_second);
+        let (libraries, meters) = (|| self.libraries.iter(), self.meters.values());
         // Scans stand in for the count of signals.
         let is_paused = |runtime| {
             let mut families = self.pauses.iter().filter(|(_, pause)| pause.ongoing);
@@ -360,11 +344,7 @@ impl Tracked {
             late: self.late,
             runtimes: libraries().map(|mapped| mapped.info.clone()).collect(),
             counted: counted.map(|mapped| mapped.info.runtime).collect(),
-            resources: self
-                .meters
-                .values()
-                .map(|meter| meter.describe(memory_growth))
-                .collect(),
+            resources: meters.map(|it| it.describe(memory_growth)).collect(),
             footprint: self.footprint.describe(),
             forecasts: self.forecasts.clone(),
             headroom: self.footprint.headroom_by_limit(),
@@ -388,4 +368,8 @@ impl Tracked {
         diagnosis::conclude(&mut process);
         process
     }
+}
+
+fn meter_of(meters: &mut BTreeMap<Resource, Meter>, resource: Resource) -> &mut Meter {
+    (meters.entry(resource)).or_insert_with(|| Meter::new(resource))
 }

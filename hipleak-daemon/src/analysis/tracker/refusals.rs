@@ -29,35 +29,21 @@ impl Refusals {
         }
         self.was_last_act = refused.is_some();
         if let Some(resource) = refused {
-            self.unmet = if self.latest(now).is_some() {
-                self.unmet + 1
-            } else {
-                1
-            };
+            self.unmet = self.latest(now).map_or(0, |_| self.unmet) + 1;
             self.latest = Some((resource, now));
         }
-        if self
-            .latest
-            .is_some_and(|(resource, _)| granted.contains(&resource))
-        {
+        if self.latest.is_some_and(|it| granted.contains(&it.0)) {
             self.unmet = 0;
         }
     }
 
     /// Of the runtime that has most, so that no call counts twice.
     pub fn total(&self) -> u64 {
-        let of_runtime = |runtime| {
-            let own = self
-                .totals
-                .iter()
-                .filter(|(resource, _)| resource.runtime() == runtime);
-            own.map(|(_, (failed, _))| failed).sum()
-        };
-        self.totals
-            .keys()
-            .map(|resource| of_runtime(resource.runtime()))
-            .max()
-            .unwrap_or(0)
+        let mut by_runtime = BTreeMap::<_, u64>::new();
+        for (resource, (failed, _)) in &self.totals {
+            *by_runtime.entry(resource.runtime()).or_default() += failed;
+        }
+        by_runtime.into_values().max().unwrap_or(0)
     }
 
     /// What was last refused, if that was of late.

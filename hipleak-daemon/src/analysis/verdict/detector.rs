@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::leak::{Leak, Period};
+use super::leak::Leak;
 use crate::analysis::growth::{Growth, Reading, Statistic, Timeline, Trend};
 use crate::analysis::thresholds::{LEAKS, WARM_UP};
 use crate::model::{Gain, Point, Sensitivity, State, Unit, Verdict};
@@ -41,7 +41,7 @@ impl Detector {
     /// Adds a sample. One that is not a number is ignored.
     pub fn observe(&mut self, reading: Reading, context: Context, sensitivity: Sensitivity) {
         let before = self.trend.latest();
-        let Some((seconds, cpu_seconds)) = self.trend.observe(reading, Statistic::Floor) else {
+        let Some(period) = self.trend.observe(reading, Statistic::Floor) else {
             return;
         };
         if self.trend.rises().is_empty() && self.open_leak().is_none() {
@@ -49,18 +49,11 @@ impl Detector {
         } else if let Some(released) = context.released {
             self.releases.push(self.trend.now(), released);
         }
-        let replaced = self.released_per_second(seconds).unwrap_or(0.0) * seconds
+        let replaced = self.released_per_second(period.seconds).unwrap_or(0.0) * period.seconds
             - (before - reading.value).max(0.0);
         if let Some(leak) = &mut self.leak {
             let was_open = leak.cleared.is_none();
-            leak.follow(
-                &self.trend,
-                Period {
-                    seconds,
-                    cpu_seconds,
-                },
-                replaced.max(0.0),
-            );
+            leak.follow(&self.trend, period, replaced.max(0.0));
             if was_open && leak.cleared.is_some() {
                 // Or a long window would call the same rise again.
                 self.trend.forget();

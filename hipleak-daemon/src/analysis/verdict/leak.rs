@@ -2,28 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::growth::{Growth, Trend};
+use crate::analysis::growth::{Growth, Period, Trend};
 use crate::analysis::thresholds::{BLOCKS, CLEARLY, CURED_AFTER, DAY, IDLE_LOAD, MATERIAL};
 use crate::model::Cleared;
-
-/// Observed time, and the CPU time used in it.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Period {
-    pub seconds: f64,
-    pub cpu_seconds: f64,
-}
-
-impl Period {
-    fn extend(&mut self, by: Self) {
-        self.seconds += by.seconds;
-        self.cpu_seconds += by.cpu_seconds;
-    }
-
-    /// The cores in use.
-    fn load(self) -> f64 {
-        self.cpu_seconds / self.seconds.max(1e-3)
-    }
-}
 
 /// A leak that has been called.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! `hipleak backtest`: replays a recording, or Prometheus's series, through the tracker.
 
+mod alerts;
 mod outcome;
 mod prometheus;
 mod recorded;

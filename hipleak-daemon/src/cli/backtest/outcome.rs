@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
+use super::alerts::{Alerts, whole_seconds};
 use super::spool::StoredLabels;
-use crate::analysis::alerts::{Alerts, whole_seconds};
 use crate::analysis::tracker::Meter;
 use crate::model::{Death, Finding, State, Unit, Verdict};
 

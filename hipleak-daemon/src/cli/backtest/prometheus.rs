@@ -8,10 +8,10 @@ use std::ops::Range;
 use anyhow::{Result, bail};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
+use super::alerts::Alerts;
 use super::outcome::{Alerted, Judged, Outcome, Skipped};
 use super::reply::{self, Series};
 use super::spool::{Labels, Spool, Spooled};
-use crate::analysis::alerts::Alerts;
 use crate::analysis::growth::is_usable;
 use crate::analysis::level::gauge;
 use crate::analysis::tracker::Tracker;

@@ -5,9 +5,9 @@ use std::io::BufRead;
 
 use anyhow::Result;
 
+use super::alerts::Alerts;
 use super::outcome::{Alerted, Judged, Outcome};
 use super::spool::{Labels, Spool};
-use crate::analysis::alerts::Alerts;
 use crate::analysis::tracker::{Tracked, Tracker};
 use crate::catalog::Resource;
 use crate::model::observation::Observation;

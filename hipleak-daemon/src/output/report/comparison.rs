@@ -100,7 +100,7 @@ pub(crate) fn reason(comparison: &Comparison, new: &Run) -> String {
     };
     let found = [Change::NewlyLeaking, Change::StillLeaking, Change::Fixed].map(list);
     let (found, work) = (
-        Vec::from_iter(found.into_iter().flatten()).join("; "),
+        found.into_iter().flatten().collect::<Vec<_>>().join("; "),
         comparison.work,
     );
     match comparison.outcome {

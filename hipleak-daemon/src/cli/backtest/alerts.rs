@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::tracker::Tracked;
+use crate::analysis::tracker::Tracked;
 
 /// Times are whole Unix seconds.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
