@@ -25,7 +25,7 @@ pub const CLEARLY: f64 = 3.0;
 pub const BLOCKS: usize = 12;
 /// With fewer blocks than this, chance alone often makes a rise.
 pub const MIN_BLOCKS: usize = 5;
-/// Each window is this much longer than the last, so that one fits a rise of any age.
+/// Each window is at least this much longer than the last, so that one fits a rise of any age.
 pub const WINDOW_RATIO: f64 = 1.26;
 /// The share of the rates between blocks that lies beyond each end of the interval. Up to three
 /// jumps then leave its low end at zero.

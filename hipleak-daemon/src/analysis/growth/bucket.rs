@@ -87,7 +87,7 @@ pub fn merged(
     statistic: Statistic,
     slot: impl Fn(&Bucket) -> f64,
 ) -> Vec<Bucket> {
-    let (mut merged, mut current) = (Vec::<Bucket>::with_capacity(16), f64::NAN);
+    let (mut merged, mut current) = (Vec::<Bucket>::with_capacity(buckets.len()), f64::NAN);
     for bucket in buckets {
         let before = std::mem::replace(&mut current, slot(bucket));
         match merged.last_mut() {

@@ -18,20 +18,40 @@ pub struct Fit {
 }
 
 /// The growth in the last `seconds` of a series, if it rose clear of its noise and has not stopped.
-pub fn window(buckets: &[Bucket], statistic: Statistic, now: f64, seconds: f64) -> Option<Fit> {
-    let (earlier, recent) = buckets.split_at(buckets.partition_point(|it| now - it.at > seconds));
-    let slot = |bucket: &Bucket| {
-        ((now - bucket.at) / seconds * BLOCKS as f64)
-            .ceil()
-            .max(1.0)
-    };
+/// Also the seconds for which that is not worth asking again.
+pub fn window(
+    buckets: &[Bucket],
+    statistic: Statistic,
+    now: f64,
+    seconds: f64,
+) -> (Option<Fit>, f64) {
+    let last_before = buckets.iter().rposition(|it| now - it.at > seconds);
+    let (earlier, recent) = buckets.split_at(last_before.map_or(0, |index| index + 1));
+    let slot = |bucket: &Bucket| block_of((now - bucket.at) / seconds);
     let blocks = merged(recent, statistic, slot);
+    // A window that is far from rising needs several new blocks before it can be.
+    let (falls, rises) = shares_of_pairs(&blocks);
+    let rest = seconds * ((1.0 - TAIL - rises) / 2.0).max(1.0 / BLOCKS as f64 / CLEARLY);
+    let fit =
+        (falls < rises * MATERIAL).then(|| fit(&blocks, earlier, recent, statistic, now, seconds));
+    (fit.flatten(), rest)
+}
+
+fn fit(
+    blocks: &[Bucket],
+    earlier: &[Bucket],
+    recent: &[Bucket],
+    statistic: Statistic,
+    now: f64,
+    seconds: f64,
+) -> Option<Fit> {
+    let slot = |bucket: &Bucket| block_of((now - bucket.at) / seconds);
     let (first, last) = (*blocks.first()?, *blocks.last()?);
     if last.level <= first.level {
         return None;
     }
-    let by_clock = Line::through(&blocks, |block| block.at - now);
-    let by_work = has_uneven_load(&blocks).then(|| by_work(recent, statistic, now));
+    let by_clock = Line::through(blocks, |block| block.at - now);
+    let by_work = has_uneven_load(blocks).then(|| by_work(recent, statistic, now));
     let steadiness = |line: &Line| line.low / line.rate;
     let lines = by_clock.into_iter().chain(by_work.flatten());
     let line = lines.max_by(|a, b| steadiness(a).total_cmp(&steadiness(b)))?;
@@ -42,7 +62,7 @@ pub fn window(buckets: &[Bucket], statistic: Statistic, now: f64, seconds: f64) 
     let mut all = merged(earlier, statistic, slot);
     let highest_before = all.iter().map(|it| it.level).fold(f64::MIN, f64::max);
     let top_before = all.iter().map(Bucket::high).fold(f64::MIN, f64::max);
-    all.extend(&blocks);
+    all.extend(blocks);
     // Noise averages out with the square root of the samples.
     let samples: f64 = recent.iter().map(Bucket::samples).sum();
     let is_clear_of = |fall: f64| line.low * seconds * samples.sqrt() >= CLEARLY * fall;
@@ -62,12 +82,12 @@ pub fn window(buckets: &[Bucket], statistic: Statistic, now: f64, seconds: f64) 
         pace: pace(thirds),
         speed_up: speed_up(thirds),
         bursts: line.bursts(),
-        jump: largest_step(&blocks) / (last.level - first.level),
+        jump: largest_step(blocks) / (last.level - first.level),
         drift: gradual_fall(&all),
         is_moving: last.level - blocks.iter().nth_back(1)?.level >= MATERIAL * gain / BLOCKS as f64,
         is_new: is_above_all_levels || is_above_all_peaks,
         base: recent.last()?.level.max(last.level) - gain,
-        peak: last.level + highest_spike(&blocks),
+        peak: last.level + highest_spike(blocks),
         dip,
     };
     is_clear_of(dip).then_some(Fit { growth, thirds })
@@ -79,7 +99,11 @@ pub fn of_floor(points: &[Point], since: f64) -> Option<Growth> {
         .map(|&(at, level)| Bucket::new(at, level, 0.0))
         .collect();
     let now = points.last()?.0;
-    Some(window(&buckets, Statistic::Floor, now, now - since)?.growth)
+    Some(
+        window(&buckets, Statistic::Floor, now, now - since)
+            .0?
+            .growth,
+    )
 }
 
 /// The largest gain that could go unnoticed in the floor of some points: in its noise, or in the
@@ -101,6 +125,29 @@ pub fn unnoticed(points: &[Point]) -> f64 {
     (BLOCKS as f64 * quantile(&mut falls, 1.0 - TAIL)).max(CLEARLY * late)
 }
 
+/// Which block, from the latest, holds what is this share of a window back.
+#[expect(
+    clippy::cast_possible_truncation,
+    reason = "far faster than `ceil`, and it saturates"
+)]
+fn block_of(share: f64) -> f64 {
+    f64::from((share * BLOCKS as f64).next_down() as i32)
+}
+
+/// The shares of all pairs of blocks in which the level falls, and in which it rises.
+fn shares_of_pairs(blocks: &[Bucket]) -> (f64, f64) {
+    let (mut falls, mut rises, mut pairs) = (0, 0, 0);
+    for (index, to) in blocks.iter().enumerate() {
+        for from in &blocks[..index] {
+            falls += u32::from(to.level < from.level);
+            rises += u32::from(to.level > from.level);
+            pairs += 1;
+        }
+    }
+    let share = |count| f64::from(count) / f64::from(pairs.max(1));
+    (share(falls), share(rises))
+}
+
 /// Whether the load picks up now and then. One that only falls may be the filling of a cache
 /// itself, which would look straight by work.
 fn has_uneven_load(blocks: &[Bucket]) -> bool {
@@ -115,9 +162,7 @@ fn has_uneven_load(blocks: &[Bucket]) -> bool {
 fn by_work(recent: &[Bucket], statistic: Statistic, now: f64) -> Option<Line> {
     let (first, last) = (recent.first()?, recent.last()?);
     let share = |bucket: &Bucket| (last.work - bucket.work) / (last.work - first.work);
-    let blocks = merged(recent, statistic, |it| {
-        (share(it) * BLOCKS as f64).ceil().max(1.0)
-    });
+    let blocks = merged(recent, statistic, |it| block_of(share(it)));
     Line::through(&blocks, |block| -share(block) * (now - first.at))
 }
 

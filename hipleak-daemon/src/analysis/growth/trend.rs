@@ -1,7 +1,5 @@
 //! One series, and the rises in it.
 
-use std::iter;
-
 use serde::{Deserialize, Serialize};
 
 use super::bucket::{Bucket, Statistic, merged};
@@ -184,21 +182,24 @@ impl Trend {
     fn estimate(&mut self, statistic: Statistic) {
         let now = self.now();
         let age = (now - self.buckets[0].at).min(HORIZON);
-        let lengths = iter::successors(Some(SHORTEST), |it| {
-            (*it < age).then_some(it * WINDOW_RATIO)
-        });
-        let (mut count, mut has_changed) = (0, self.windows.is_empty());
-        for seconds in lengths.map(|it| it.min(age)).filter(|_| age >= SHORTEST) {
+        let (mut count, mut has_changed, mut length) = (0, self.windows.is_empty(), 0.0_f64);
+        while length < age && age >= SHORTEST {
+            length = (length * WINDOW_RATIO).max(length + SHORTEST);
             if count == self.windows.len() {
                 self.windows.push((now, None));
             }
             let (due, fit) = &mut self.windows[count];
             if now >= *due {
-                has_changed |= fit.is_some();
-                *fit = fit::window(&self.buckets, statistic, now, seconds);
-                has_changed |= fit.is_some();
-                // A window changes little until a part of a block is new.
-                *due = now + seconds / BLOCKS as f64 / CLEARLY;
+                let (found, rest) = fit::window(&self.buckets, statistic, now, length.min(age));
+                has_changed |= fit.is_some() || found.is_some();
+                // A small part of a long, steady rise seldom has news.
+                let is_part = |whole: Growth| found.is_some() && whole.span > CLEARLY * length;
+                let factor = if self.present.is_some_and(is_part) {
+                    CLEARLY
+                } else {
+                    1.0
+                };
+                (*due, *fit) = (now + factor * rest, found);
             }
             count += 1;
         }
