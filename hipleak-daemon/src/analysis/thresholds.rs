@@ -217,9 +217,10 @@ pub const UNEVEN: Threshold = Threshold {
     must_be_new: true,
     ..ANY
 };
-/// A limit is near enough to page for. That is evidence too, so the rise may be uneven. No page
-/// begins in a pause, because nothing has got worse and the pause may be the end.
+/// A limit is near enough to page for. That is evidence too, so the rise may be uneven, though a
+/// creep between jumps does not count. No page begins in a pause, because the pause may be the end.
 pub const PAGE: Threshold = Threshold {
+    steadiness: NEGLIGIBLE,
     must_be_moving: true,
     ..UNEVEN
 };

@@ -67,7 +67,6 @@ fn fit(
     let samples: f64 = recent.iter().map(Bucket::samples).sum();
     let is_clear_of = |fall: f64| line.low * seconds * samples.sqrt() >= CLEARLY * fall;
     let (dip, gain, thirds) = (usual_dip(&all), line.rate * seconds, line.thirds());
-    let onset = first.level + NEGLIGIBLE * (last.level - first.level);
     // An uneven rise is compared with the levels before it. An even one need only pass the peaks.
     let is_above_all_levels =
         last.level - highest_before >= gain / 2.0 && is_clear_of(deepest_fall(&all));
@@ -77,7 +76,7 @@ fn fit(
         per_second: line.rate,
         low: line.low,
         high: line.high,
-        span: now - blocks.iter().rfind(|block| block.level <= onset)?.at,
+        span: now - onset(blocks)?.at,
         gain,
         pace: pace(thirds),
         speed_up: speed_up(thirds),
@@ -256,6 +255,15 @@ fn pace([early, middle, late]: [f64; 3]) -> f64 {
 fn speed_up([early, middle, late]: [f64; 3]) -> f64 {
     let factor = |before: f64, after: f64| if before > 0.0 { after / before } else { 1.0 };
     factor(early, middle).min(factor(middle, late))
+}
+
+/// The block from which the level rose. An early jump, such as a start-up's, does not lend its age
+/// to a rise that began after a rest.
+fn onset(blocks: &[Bucket]) -> Option<&Bucket> {
+    let margin = NEGLIGIBLE * (blocks.last()?.level - blocks[0].level);
+    let last_near =
+        |start: &Bucket| (blocks.iter()).rposition(|it| it.level <= start.level + margin);
+    blocks.get(last_near(&blocks[0])?.max(last_near(blocks.get(1)?)? - 1))
 }
 
 fn largest_step(blocks: &[Bucket]) -> f64 {

@@ -169,6 +169,27 @@ fn a_start_up_that_captures_graphs_is_not_paged_but_a_leak_of_graphs_is() {
 }
 
 #[test]
+fn a_burst_soon_after_a_start_up_is_not_paged() {
+    let start_up = [280, 450];
+    let burst = [
+        472, 566, 952, 984, 1000, 1002, 1002, 1002, 1007, 1090, 1163, 1182,
+    ];
+    for rest in 16..30 {
+        let levels = [&start_up[..], &vec![465; rest], &burst, &[1182; 30]].concat();
+        let mut host = Host::new();
+        host.start(7, "a.service")
+            .limit(Limit::CgroupMemory, Some(1), 1490 * MIB);
+        for (index, mib) in levels.into_iter().enumerate() {
+            let program = host.program(7);
+            program.amounts.insert(Memory, mib * MIB);
+            program.sample.cpu_seconds = (8 * index as u64 + mib.max(465)) as f64 / 1000.0;
+            host.step();
+            assert_eq!(host.process(7).critical, None, "{rest}, {index}");
+        }
+    }
+}
+
+#[test]
 fn a_cycle_that_has_ended_well_is_not_paged_again_unless_it_goes_further() {
     let mut host = Host::new();
     host.start(7, "a.service")
