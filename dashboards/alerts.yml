@@ -62,7 +62,7 @@ groups:
             {{- else }} {{ humanizeDuration .Value }}{{ end }}.
             {{- else }}
             {{- range printf "hipleak_outlook_info{%s,outlook!=\"unknown\"}" $process | query }}
-            {{ if eq .Labels.outlook "no_limit_in_sight" }}No limit is in sight.{{ else }}It is too early to tell how long it has left.{{ end }}
+            {{ if eq .Labels.outlook "no_limit_in_sight" }}No limit is in sight.{{ else if eq .Labels.outlook "limit_in_sight" }}It is at its limit.{{ else }}It is too early to tell how long it has left.{{ end }}
             {{- else }} Its time left is unknown.{{ end }}
             {{- end }}
             Run `hipleak report {{ $labels.pid }}` there for the evidence.

@@ -233,10 +233,7 @@ pub fn time_left(next: &Forecast) -> String {
 
 /// Why a running process has no forecast.
 pub fn outlook(process: &Process) -> Option<&'static str> {
-    match process
-        .outlook
-        .filter(|_| process.ended.is_none() && process.critical.is_none())?
-    {
+    match process.outlook.filter(|_| process.ended.is_none())? {
         Outlook::Unknown => Some("Unknown, because none of its limits could be read."),
         Outlook::NoLimitInSight => Some("No limit is in sight for the next week."),
         Outlook::TooEarly => Some("It is too early to tell."),

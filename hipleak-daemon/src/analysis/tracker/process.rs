@@ -20,7 +20,9 @@ use crate::model::observation::{
     Calls, Command, MappedLibrary, Pause, PauseCause, ProcessId, ProcessSample, Quantity, Scan,
     Scrape,
 };
-use crate::model::{ExitStatus, Fault, Forecast, LibraryStatus, Limit, Process, State, Workload};
+use crate::model::{
+    ExitStatus, Fault, Forecast, LibraryStatus, Limit, Outlook, Process, State, Workload,
+};
 
 #[derive(Default)]
 pub struct Tracked {
@@ -350,7 +352,10 @@ impl Tracked {
             headroom: self.footprint.headroom_by_limit(),
             critical: self.critical,
             warning: self.warning,
-            outlook: Some(self.footprint.outlook()),
+            outlook: Some(match self.critical {
+                Some(_) => Outlook::LimitInSight,
+                None => self.footprint.outlook(),
+            }),
             input_bytes: self.footprint.input_bytes(),
             failed_allocations: self.refusals.total(),
             earlier_deaths: self.earlier_deaths,

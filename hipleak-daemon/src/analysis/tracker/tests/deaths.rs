@@ -122,6 +122,7 @@ fn a_refused_allocation_names_the_limit_and_alone_is_no_alert() {
         program.count(HipDeviceMemory).failed += 1;
     });
     assert!(critical.is_some());
+    assert_eq!(host.process(7).outlook, Some(Outlook::LimitInSight));
     let report = host.exit(7, FAILED);
     assert_eq!(
         cause(&report),
