@@ -1,4 +1,4 @@
-//! Every figure that the analysis is tuned by, and the table of what each decision asks of a rise.
+//! Every figure that the model of growth is tuned by, and the table of what each decision asks of a rise.
 //! `docs/growth.md` explains them for operators.
 
 use serde::{Deserialize, Serialize};
@@ -121,7 +121,7 @@ pub struct Threshold {
     pub jump: f64,
     /// The largest earlier gradual fall, as a share of the gain.
     pub drift: f64,
-    /// Whether the rise must go beyond what the series has done before and come back from.
+    /// Whether the rise must be unlike what the series has done before and come back from.
     pub must_be_new: bool,
     /// Whether the rise must be under way at this moment.
     pub must_be_moving: bool,

@@ -4,6 +4,7 @@
 //! Every decision is then a [`Threshold`] on those estimates.
 
 mod bucket;
+mod climbs;
 mod fit;
 mod history;
 #[cfg(test)]
@@ -44,7 +45,7 @@ pub struct Growth {
     pub jump: f64,
     /// The largest gradual fall that the series has had.
     pub drift: f64,
-    /// Whether it has gone clearly beyond all that the series did before.
+    /// Whether it has gone beyond all that the series did before, or is its first steady climb.
     pub is_new: bool,
     /// Whether it is under way, rather than in a pause.
     pub is_moving: bool,

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::bucket::{Bucket, Statistic, merged};
+use super::climbs::Climbs;
 use super::fit::{self, Fit};
 use super::{Growth, History, is_usable};
 use crate::analysis::thresholds::{
@@ -54,6 +55,8 @@ pub struct Trend {
     cpu_seconds: Option<f64>,
     /// The rise that best describes the present.
     present: Option<Growth>,
+    #[serde(default)]
+    climbs: Climbs,
     /// When each window is to be fitted again, and what it showed. Shortest first.
     #[serde(skip)]
     windows: Vec<(f64, Option<Fit>)>,
@@ -206,6 +209,10 @@ impl Trend {
         self.windows.truncate(count);
         if has_changed {
             self.rises = rises(self.windows.iter().rev().filter_map(|(_, fit)| *fit));
+            for rise in &mut self.rises {
+                rise.is_new = self.climbs.is_new(rise, now);
+            }
+            self.climbs.observe(&self.rises, now);
             self.present = present(&self.rises);
         }
     }

@@ -207,6 +207,39 @@ fn a_cycle_that_has_ended_well_is_not_paged_again_unless_it_goes_further() {
 }
 
 #[test]
+fn a_level_that_a_start_up_once_reached_does_not_delay_the_page_for_a_leak() {
+    for (rest, life) in [(60, 1800), (HOUR, 240), (6 * HOUR, HOUR)] {
+        let mut host = Host::new();
+        host.start(7, "a.service")
+            .limit(Limit::CgroupMemory, Some(1), 64 * GIB);
+        host.run(7, 300 + rest, |program, second| {
+            let gib = if second < 300 { second.min(63) } else { 32 };
+            program.amounts.insert(Memory, u64::from(gib) * GIB);
+        });
+        let leak = pages(&mut host, life * 3 / 4, |program, _| {
+            program.add(Memory, 32 * GIB * 5 / u64::from(life));
+        });
+        assert_eq!(leak.last(), Some(&true), "{rest}, {life}");
+    }
+}
+
+#[test]
+fn a_cycle_is_still_known_when_it_comes_again_hours_later() {
+    let mut host = Host::new();
+    host.start(7, "a.service")
+        .limit(Limit::CgroupMemory, Some(1), 1100 * MIB);
+    let mut cycle = || {
+        let pages = pages(&mut host, 6 * HOUR, |program, second| {
+            let gain = if second <= 400 { 2 * second } else { 0 };
+            program.amounts.insert(Memory, u64::from(100 + gain) * MIB);
+        });
+        pages.contains(&true)
+    };
+    cycle();
+    assert_eq!([cycle(), cycle()], [false; 2]);
+}
+
+#[test]
 fn allocations_that_succeed_when_they_are_retried_are_not_paged() {
     let mut host = Host::new();
     host.start(7, "a.service")
