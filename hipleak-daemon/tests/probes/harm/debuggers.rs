@@ -81,13 +81,15 @@ fn a_breakpoint_fires_in_a_librarys_only_user_and_the_probes_return() {
             !has_breakpoints(&acrobat.process, &library.path())
         });
         let is_unlinked = |_| daemon.scrape_fresh().select("hipleak_links", &[])[0].value == 0.0;
-        let is_first = (0..6).any(is_unlinked);
-        is_first.then_some((acrobat, gdb)).or_else(|| {
-            wait_until("new links", || {
-                has_breakpoints(&library.acrobat().process, &library.path())
-            });
-            None
-        })
+        if (0..6).any(is_unlinked) {
+            return Some((acrobat, gdb));
+        }
+        // gdb goes first, because a process cannot be reaped while it has a tracer.
+        drop((gdb, acrobat));
+        wait_until("new links", || {
+            has_breakpoints(&library.acrobat().process, &library.path())
+        });
+        None
     });
     assert!(is_paused(&daemon.scrape(), acrobat.pid()));
     assert!(
