@@ -13,6 +13,12 @@ struct Climb {
     top: f64,
 }
 
+impl Climb {
+    fn span(&self) -> f64 {
+        self.to - self.from
+    }
+}
+
 /// Oldest first.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Climbs(Vec<Climb>);
@@ -27,7 +33,7 @@ impl Climbs {
             from: now - largest.span,
             to: now,
             gain: largest.gain,
-            top: largest.base + largest.gain,
+            top: largest.top(),
         };
         match self.0.last_mut().filter(|last| last.to > climb.from) {
             Some(same) if same.gain > climb.gain => (),
@@ -39,7 +45,7 @@ impl Climbs {
         }
         self.0.retain(|it| now - it.to < HORIZON);
         if self.0.len() > BLOCKS {
-            let size = |&at: &usize| self.0[at].gain * (self.0[at].to - self.0[at].from);
+            let size = |&at: &usize| self.0[at].gain * self.0[at].span();
             let smallest = (0..BLOCKS).min_by(|a, b| size(a).total_cmp(&size(b)));
             self.0.remove(smallest.unwrap_or(0));
         }
@@ -52,15 +58,15 @@ impl Climbs {
         let is_alike = |it: &&Climb| {
             CLEARLY * (it.to.min(began) - it.from) >= rise.span
                 && CLEARLY * it.gain >= rise.gain
-                && it.gain / (it.to - it.from) <= CLEARLY * rise.per_second
+                && it.gain / it.span() <= CLEARLY * rise.per_second
         };
         let mut alike = self.0.iter().filter(is_alike).peekable();
         if alike.peek().is_none() {
-            return rise.is_new || rise.low >= STEADY * rise.per_second;
+            return rise.is_new || rise.has_steadiness(STEADY);
         }
         // The fit has compared it with the recent ones, which the buckets still show.
-        let is_old = |it: &Climb| now - it.to > CLEARLY * (it.to - it.from);
-        let passed = rise.base + (1.0 - NEGLIGIBLE) * rise.gain;
+        let is_old = |it: &Climb| now - it.to > CLEARLY * it.span();
+        let passed = rise.top() - NEGLIGIBLE * rise.gain;
         rise.is_new && !alike.any(|it| is_old(it) && it.top >= passed)
     }
 }

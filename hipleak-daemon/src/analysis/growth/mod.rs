@@ -62,7 +62,7 @@ impl Growth {
         let allowance = f64::from(threshold.allows_bursts) * self.bursts;
         self.span >= threshold.span
             && self.gain >= threshold.gain(unit)
-            && self.low >= threshold.steadiness * self.per_second
+            && self.has_steadiness(threshold.steadiness)
             && self.pace + allowance >= threshold.pace
             && self.jump < threshold.jump
             && self.drift <= threshold.drift * self.gain
@@ -95,6 +95,15 @@ impl Growth {
         } else {
             f64::INFINITY
         }
+    }
+
+    fn has_steadiness(&self, least: f64) -> bool {
+        self.low >= least * self.per_second
+    }
+
+    /// The level that it has risen to.
+    fn top(&self) -> f64 {
+        self.base + self.gain
     }
 
     fn is_straight(&self) -> bool {
